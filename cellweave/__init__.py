@@ -1,0 +1,23 @@
+"""Link cells across serial sections and through time."""
+
+from importlib import import_module
+from typing import Any
+
+# Loaded on first use, so that `cellweave.engine` and `cellweave --help` import neither pandas nor torch.
+_HOMES = {
+    "InputError": "errors",
+    "Tracks": "pipeline.tracks",
+    "link_sections": "pipeline.sections",
+    "link_timelapse": "pipeline.timelapse",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'cellweave' has no attribute {name!r}")
+    return getattr(import_module(f"cellweave.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,109 @@
+"""The thread pool, JIT settings and kernel cache that every kernel shares."""
+
+import os
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from functools import cache
+from typing import Any, TypeVar
+
+import numba
+from numba.core import event
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+# NaN and inf keep their meaning, and sums keep their order, so results do not depend on chunking.
+_SETTINGS = {"nogil": True, "error_model": "numpy", "fastmath": {"contract", "nsz"}, "no_cfunc_wrapper": True}
+_worker = threading.local()
+
+
+def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Compile a function that Python calls. It releases the GIL and is cached on disk.
+
+    Kernels fill arrays that the caller allocated. Without Numba's allocator they count no
+    references, which would otherwise cost more than the arithmetic.
+    """
+    compiled = numba.njit(_nrt=False, **_SETTINGS)(function)
+    # With no writable cache folder at all, compile in every process. With the JIT off, there is no cache.
+    with suppress(RuntimeError, AttributeError):
+        compiled.enable_caching()
+    return compiled
+
+
+def helper(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Compile a small function that only kernels call, and inline it there."""
+    return numba.njit(_nrt=False, no_cpython_wrapper=True, forceinline=True, **_SETTINGS)(function)
+
+
+def routine(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Compile a larger function that only kernels call."""
+    return numba.njit(_nrt=False, no_cpython_wrapper=True, **_SETTINGS)(function)
+
+
+@contextmanager
+def on_first_compile(announce: Callable[[], None]) -> Iterator[None]:
+    """Call `announce` once if a kernel has to be compiled inside the block."""
+    once = cache(announce)
+
+    class Listener(event.Listener):
+        def on_start(self, _: event.Event) -> None:
+            once()
+
+        def on_end(self, _: event.Event) -> None:
+            pass
+
+    with event.install_listener("numba:compile", Listener()):
+        yield
+
+
+def thread_count(threads: int | None = None) -> int:
+    """The threads to use: as asked, else NUMBA_NUM_THREADS, which defaults to the usable cores."""
+    if threads is not None and threads < 1:
+        raise ValueError(f"threads must be at least 1, got {threads}")
+    # Work that already runs on the pool must not wait for the pool.
+    return 1 if getattr(_worker, "busy", False) else threads or numba.config.NUMBA_NUM_THREADS  # type: ignore[attr-defined]
+
+
+@cache
+def _pool(process: int, threads: int) -> ThreadPoolExecutor:
+    """Keyed by process, because a forked child inherits the pool but not its threads."""
+    return ThreadPoolExecutor(threads, "cellweave", setattr, (_worker, "busy", True))
+
+
+def thread_map(
+    function: Callable[[Item], Result], items: Iterable[Item], threads: int | None = None
+) -> Iterator[Result]:
+    """Like `map`, on the pool. It reads only a few items ahead, so a lazy input stays lazy."""
+    threads = thread_count(threads)
+    if threads == 1:
+        yield from map(function, items)
+        return
+    pending: deque[Future[Result]] = deque()
+    try:
+        for item in items:
+            pending.append(_pool(os.getpid(), threads).submit(function, item))
+            if len(pending) > threads:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        for future in pending:
+            future.cancel()
+
+
+def run_chunks(
+    function: Callable[..., Result], count: int, *arguments: Any, threads: int | None = None, grain: int = 2048
+) -> list[Result]:
+    """Call `function(begin, end, *arguments)` over `range(count)`, in chunks of at least `grain`."""
+    threads = thread_count(threads)
+    chunks = min(count // grain, threads * (1 + count // (32 * grain)))
+    if threads == 1 or chunks < 2:
+        return [function(0, count, *arguments)]
+
+    def run(chunk: int) -> Result:
+        return function(count * chunk // chunks, count * (chunk + 1) // chunks, *arguments)
+
+    return list(thread_map(run, range(chunks), threads))

@@ -1,0 +1,1 @@
+"""Segmentation and per-cell measurements."""

@@ -1,0 +1,1 @@
+"""Joins readers, features, models, registration and the engine into whole runs."""
