@@ -1,0 +1,1 @@
+"""Benchmarks. Run each from the source folder, as `python -m bench.NAME`."""

@@ -1,0 +1,178 @@
+"""Simulate a time-lapse of cells that crawl, push, grow, divide and die, in 2D or 3D.
+
+They live in a periodic box that is a little larger than the field of view, so they enter and leave it.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.spatial import cKDTree
+
+from cellweave.evaluation.simulation import Simulation, View, assemble, spoil, take
+
+_RADIUS = {2: 9.0, 3: 5.0}
+_SPACING = {2: 4.0, 3: 3.4}  # in radii
+_SURROUND = 2.0  # the unseen part of the box, in cell spacings
+_DEATH = 0.002  # chance a frame
+
+
+class _Colony(NamedTuple):
+    position: np.ndarray
+    velocity: np.ndarray
+    heading: np.ndarray  # (n, d, d) orthonormal axes
+    form: np.ndarray  # (n, d) semi-axes at birth
+    age: np.ndarray  # share of the cell cycle
+    identity: np.ndarray
+
+    def take(self, rows: np.ndarray) -> "_Colony":
+        return _Colony(*(field[rows] for field in self))
+
+    @property
+    def semi_axes(self) -> np.ndarray:
+        """The volume doubles over a cycle."""
+        return self.form * ((1 + self.age) ** (1 / self.form.shape[1]))[:, None]
+
+
+def simulate_timelapse(
+    cells: int = 300,
+    frames: int = 20,
+    *,
+    dimensions: int = 2,
+    speed: float = 0.1,
+    persistence: float = 0.7,
+    flow: float = 0.0,
+    jumps: float = 0.0,
+    cycle: float = 50.0,
+    missed: float = 0.0,
+    false: float = 0.0,
+    jitter: float = 0.03,
+    seed: int = 0,
+) -> Simulation:
+    """Film `frames` frames, starting with about `cells` cells in view. Crowding stops them at twice that.
+
+    `speed` (each cell's own) and `flow` (shared with its neighbours) are root mean square steps, in cell
+    spacings a frame. `persistence` is the correlation between a cell's successive steps. `jumps` is the
+    chance in each frame that the stage moves by a few spacings. `cycle` is the mean number of frames between
+    divisions; `math.inf` gives none. `missed`, `false` and `jitter` are as in `simulate_tissue`.
+    """
+    rng = np.random.default_rng(seed)
+    radius = _RADIUS[dimensions]
+    spacing = radius * _SPACING[dimensions]
+    side = spacing * cells ** (1 / dimensions)
+    box = side + _SURROUND * spacing
+    step = speed * spacing / np.sqrt(dimensions)
+    capacity = 2 * round((box / spacing) ** dimensions)
+    colony = _seed_colony(capacity // 2, box, step, radius, dimensions, rng)
+    current = _Current(box, spacing, flow, dimensions, rng)
+    parent = [-1] * len(colony.age)
+    stage, views = np.zeros(dimensions), []
+    for frame in range(frames):
+        points = (colony.position - stage) % box
+        in_view = (points < side).all(1)
+        view = take(_observe(colony, points, stage, jitter, rng), in_view)
+        views.append(spoil(view, missed, false, rng))
+        # Nobody could tell that a cell which comes back is the same one.
+        colony.identity[~in_view] = _register(parent, np.full((~in_view).sum(), -1))
+        colony = colony.take(rng.random(len(colony.age)) >= _DEATH)
+        colony = _crawl(colony, step, persistence, current.at(colony.position, frame), rng)
+        growth = np.clip(2 - 2 * len(colony.age) / capacity, 0, 1) / cycle
+        colony = _divide(colony, growth, radius, parent, rng)
+        colony = _push_apart(colony, box, rounds=3)
+        if rng.random() < jumps:
+            stage = stage + rng.normal(0, 2 * spacing, dimensions)
+    return assemble(views, np.array(parent), rng)
+
+
+class _Current:
+    """A slowly changing flow made of shear waves, which neither gather cells nor spread them."""
+
+    def __init__(self, box: float, spacing: float, flow: float, dimensions: int, rng: np.random.Generator):
+        count, most = 6, max(1, round(box / (20 * spacing)))
+        self.waves = rng.integers(-most, most + 1, (count, dimensions)) * 2 * np.pi / box
+        unit = self.waves / np.maximum(np.linalg.norm(self.waves, axis=1, keepdims=True), 1e-12)
+        push = rng.normal(size=(count, dimensions))
+        push -= unit * (push * unit).sum(1, keepdims=True)
+        self.push = push * flow * spacing * np.sqrt(2) / np.linalg.norm(push)
+        self.phase, self.rate = rng.uniform(0, 2 * np.pi, count), rng.normal(0, 0.1, count)
+
+    def at(self, position: np.ndarray, frame: int) -> np.ndarray:
+        return np.sin(position @ self.waves.T + self.phase + self.rate * frame) @ self.push
+
+
+def _register(parent: list[int], mothers: np.ndarray) -> np.ndarray:
+    """Number new bodies, and record their mothers."""
+    parent.extend(mothers.tolist())
+    return np.arange(len(parent) - len(mothers), len(parent))
+
+
+def _orthonormal(matrices: np.ndarray) -> np.ndarray:
+    basis, triangle = np.linalg.qr(matrices)
+    return basis * np.sign(np.diagonal(triangle, axis1=1, axis2=2))[:, None]
+
+
+def _newborn_form(count: int, radius: float, dimensions: int, rng: np.random.Generator) -> np.ndarray:
+    return 0.85 * radius * np.exp(rng.normal(0, 0.12, (count, dimensions)))
+
+
+def _seed_colony(
+    count: int, box: float, step: float, radius: float, dimensions: int, rng: np.random.Generator
+) -> _Colony:
+    colony = _Colony(
+        position=rng.uniform(0, box, (count, dimensions)),
+        velocity=rng.normal(0, step, (count, dimensions)),
+        heading=_orthonormal(rng.normal(size=(count, dimensions, dimensions))),
+        form=_newborn_form(count, radius, dimensions, rng),
+        age=rng.random(count),
+        identity=np.arange(count),
+    )
+    return _push_apart(colony, box, rounds=10)
+
+
+def _observe(
+    colony: _Colony, points: np.ndarray, stage: np.ndarray, jitter: float, rng: np.random.Generator
+) -> View:
+    semi_axes = colony.semi_axes
+    points = points + semi_axes * rng.normal(0, jitter, points.shape)
+    semi_axes = semi_axes * np.exp(rng.normal(0, jitter, points.shape))
+    axes = colony.heading * semi_axes[:, None]
+    return View(points, points + stage, axes, colony.identity, np.zeros(len(points)))
+
+
+def _crawl(
+    colony: _Colony, step: float, persistence: float, flow: np.ndarray, rng: np.random.Generator
+) -> _Colony:
+    kick = rng.normal(0, step * np.sqrt(1 - persistence**2), colony.velocity.shape)
+    velocity = persistence * colony.velocity + kick
+    heading = _orthonormal(colony.heading + rng.normal(0, 0.2, colony.heading.shape))
+    return colony._replace(position=colony.position + velocity + flow, velocity=velocity, heading=heading)
+
+
+def _divide(
+    colony: _Colony, growth: float, radius: float, parent: list[int], rng: np.random.Generator
+) -> _Colony:
+    """Age every cell, and replace each that has finished its cycle by two, side by side."""
+    colony = colony._replace(age=colony.age + growth * rng.uniform(0.5, 1.5, len(colony.age)))
+    ripe = colony.age >= 1
+    born = colony.take(np.repeat(np.flatnonzero(ripe), 2))
+    count, dimensions = born.position.shape
+    side = np.tile([-1, 1], count // 2)[:, None]
+    born = born._replace(
+        position=born.position + side * born.heading[:, :, 0] * born.form[:, :1] * 1.2,
+        form=np.sqrt(born.form * _newborn_form(count, radius, dimensions, rng)),
+        age=np.zeros(count),
+        identity=_register(parent, born.identity),
+    )
+    return _Colony(*map(np.concatenate, zip(colony.take(~ripe), born, strict=True)))
+
+
+def _push_apart(colony: _Colony, box: float, rounds: int) -> _Colony:
+    position, radius = colony.position.copy(), colony.semi_axes.mean(1)
+    for _ in range(rounds):
+        # Twice, because a tiny negative number wraps to `box` itself.
+        tree = cKDTree(position % box % box, boxsize=box)
+        a, b = tree.query_pairs(2 * radius.max(initial=0), output_type="ndarray").T
+        apart = (position[a] - position[b] + box / 2) % box - box / 2
+        overlap = np.maximum((radius[a] + radius[b]) / np.linalg.norm(apart, axis=1) - 1, 0)
+        np.add.at(position, a, apart * overlap[:, None] / 2)
+        np.add.at(position, b, -apart * overlap[:, None] / 2)
+    return colony._replace(position=position % box)
