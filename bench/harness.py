@@ -39,7 +39,7 @@ def _call_and_measure(function: Callable[..., Result], arguments: tuple[Any, ...
 
 
 def peak_memory(function: Callable[..., Result], *arguments: Any) -> tuple[float, Result]:
-    """Peak resident megabytes of a fresh process that calls a module-level function, and its result (Linux)."""
+    """Peak megabytes of a fresh Linux process that calls a module-level function, and its result."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         return pool.submit(_call_and_measure, function, arguments).result()
 

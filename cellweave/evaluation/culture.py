@@ -67,19 +67,21 @@ def simulate_timelapse(
     parent = [-1] * len(colony.age)
     stage, views = np.zeros(dimensions), []
     for frame in range(frames):
-        points = (colony.position - stage) % box
-        in_view = (points < side).all(1)
-        view = take(_observe(colony, points, stage, jitter, rng), in_view)
-        views.append(spoil(view, missed, false, rng))
-        # Nobody could tell that a cell which comes back is the same one.
-        colony.identity[~in_view] = _register(parent, np.full((~in_view).sum(), -1))
+        # A cell that has left the view is a stranger when it comes back, on either side.
+        left = ((colony.position < 0) | (colony.position >= side)).any(1)
+        colony.identity[left] = _register(parent, np.full(left.sum(), -1))
+        colony.position[:] %= box
+        in_view = (colony.position < side).all(1)
+        views.append(spoil(take(_observe(colony, stage, jitter, rng), in_view), missed, false, rng))
         colony = colony.take(rng.random(len(colony.age)) >= _DEATH)
-        colony = _crawl(colony, step, persistence, current.at(colony.position, frame), rng)
+        colony = _crawl(colony, step, persistence, current.at(colony.position + stage, frame), rng)
         growth = np.clip(2 - 2 * len(colony.age) / capacity, 0, 1) / cycle
         colony = _divide(colony, growth, radius, parent, rng)
         colony = _push_apart(colony, box, rounds=3)
         if rng.random() < jumps:
-            stage = stage + rng.normal(0, 2 * spacing, dimensions)
+            jump = rng.normal(0, 2 * spacing, dimensions)
+            stage += jump
+            colony.position[:] -= jump
     return assemble(views, np.array(parent), rng)
 
 
@@ -128,11 +130,9 @@ def _seed_colony(
     return _push_apart(colony, box, rounds=10)
 
 
-def _observe(
-    colony: _Colony, points: np.ndarray, stage: np.ndarray, jitter: float, rng: np.random.Generator
-) -> View:
+def _observe(colony: _Colony, stage: np.ndarray, jitter: float, rng: np.random.Generator) -> View:
     semi_axes = colony.semi_axes
-    points = points + semi_axes * rng.normal(0, jitter, points.shape)
+    points = colony.position + semi_axes * rng.normal(0, jitter, semi_axes.shape)
     semi_axes = semi_axes * np.exp(rng.normal(0, jitter, points.shape))
     axes = colony.heading * semi_axes[:, None]
     return View(points, points + stage, axes, colony.identity, np.zeros(len(points)))
@@ -175,4 +175,4 @@ def _push_apart(colony: _Colony, box: float, rounds: int) -> _Colony:
         overlap = np.maximum((radius[a] + radius[b]) / np.linalg.norm(apart, axis=1) - 1, 0)
         np.add.at(position, a, apart * overlap[:, None] / 2)
         np.add.at(position, b, -apart * overlap[:, None] / 2)
-    return colony._replace(position=position % box)
+    return colony._replace(position=position)

@@ -64,7 +64,7 @@ def render(
             light[window][inside] = glow * uptake[stain, body[row]] * np.exp(rng.normal(0, 0.04))
         light = ndimage.gaussian_filter(light, 0.7) ** power[stain] + 0.15 * background[stain]
         light += noise * np.sqrt(light) * rng.standard_normal(light.shape, np.float32)
-        for row in np.flatnonzero(damage[rows]) + rows.start:
+        for row in filter(damage.item, rows):
             _damage(simulation, row, damage[row], light, masks[frame], rng)
         images.append(np.clip(light * _PHOTONS * gain[stain], 0, 65535).astype(np.uint16))
     return Rendering(masks, images, damage)

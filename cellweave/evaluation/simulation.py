@@ -94,7 +94,7 @@ def spoil(view: View, missed: float, false: float, rng: np.random.Generator) -> 
     invented = invented._replace(
         points=points, aligned=beside.aligned + offset, identity=np.full(4 * wanted, FALSE_CELL)
     )
-    invented = take(invented, cKDTree(view.points).query(points)[0] > reach)
+    invented = take(invented, np.flatnonzero(cKDTree(view.points).query(points)[0] > reach))
     crowded = cKDTree(invented.points).query_pairs(reach, output_type="ndarray")[:, 1]
     return join([seen, take(invented, np.delete(np.arange(len(invented.points)), crowded)[:wanted])])
 
