@@ -1,0 +1,168 @@
+"""A transform from matched points: smooth where the tissue holds, in pieces where it tore."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+from scipy.spatial import KDTree
+
+from cellweave.errors import InputError
+from cellweave.transforms.resampling import lattice, read_linear
+from cellweave.transforms.spline import Spline
+from cellweave.transforms.transform import Transform, make_step
+
+_NEIGHBOURS = 8
+_SMALLEST_PIECE = 12
+_MOST_PIECES = 16
+_MOST_SPANS = 40
+_NODES_PER_SPAN = 6
+_BENDINGS = (1000, 30, 3, 0.3, 0.03, 0.003)
+
+
+def fit_transform(source: ArrayLike, target: ArrayLike, *, weights: ArrayLike | None = None) -> Transform:
+    """The map that takes (n, 2) `source` points near to their `target` points.
+
+    Noise is smoothed as far as cross-validation advises, and wrong matches are ignored. Under 12
+    points give a similarity or affine map; one point gives a shift. `weights` may be link probabilities.
+    """
+    start, end, weight = _checked(source, target, weights)
+    matrix = fit_affine(start, end, weight)
+    if len(start) < _SMALLEST_PIECE or not np.ptp(start, axis=0).any():
+        return Transform.from_matrix(matrix)
+    pieces = _split(start, end, matrix)
+    if len(pieces) == 1:
+        # Stored from target to source, which spares images the search for an inverse.
+        field = _Field(end)
+        matrix, nodes = field.fit(end, start, weight)
+        return Transform.from_field(
+            nodes, matrix=matrix, origin=field.origin, spacing=field.spacing
+        ).inverse()
+    return _fit_pieces(start, end, weight, pieces)
+
+
+def _checked(source: ArrayLike, target: ArrayLike, weights: ArrayLike | None) -> tuple[np.ndarray, ...]:
+    start, end = np.asarray(source, float), np.asarray(target, float)
+    if start.shape != end.shape or start.shape[1:] != (2,):
+        raise InputError(f"matched points must be two (n, 2) arrays, got {start.shape} and {end.shape}")
+    weight = np.ones(len(start)) if weights is None else np.asarray(weights, float)
+    if weight.shape != (len(start),) or not all(np.isfinite(array).all() for array in (start, end, weight)):
+        raise InputError("matched points and their weights must be finite, with one weight a pair")
+    # Sorted, so that the result does not depend on the order of the rows.
+    rows = np.lexsort((*end.T, *start.T))
+    rows = rows[weight[rows] > 0]
+    if not len(rows):
+        raise InputError("a transform needs at least one pair of matched points with a positive weight")
+    return start[rows], end[rows], weight[rows] / weight[rows].mean()
+
+
+def _trust(errors: np.ndarray) -> np.ndarray:
+    """Weights that fall away for (n, 2) errors far above the median."""
+    squared = np.einsum("ij,ij->i", errors, errors)
+    return 1 / (1 + squared / (9 * np.median(squared) + 1e-30)) ** 2
+
+
+def fit_affine(source: np.ndarray, target: np.ndarray, weight: np.ndarray, rounds: int = 4) -> np.ndarray:
+    """A 2 x 3 matrix by least squares, reweighted against outliers. Points on one line give a similarity."""
+    trusted = weight
+    for _ in range(rounds):
+        from_centre, to_centre = trusted @ source / trusted.sum(), trusted @ target / trusted.sum()
+        start, end = source - from_centre, target - to_centre
+        spread, cross = (start.T * trusted) @ start, (end.T * trusted) @ start
+        if min(np.linalg.det(m) ** 2 - 1e-12 * np.sum(m**2) ** 2 for m in (spread, cross)) > 0:
+            linear = cross @ np.linalg.inv(spread)
+        else:
+            cos, sin = cross[0, 0] + cross[1, 1], cross[1, 0] - cross[0, 1]
+            linear = np.array([[cos, -sin], [sin, cos]]) / np.trace(spread) if cos or sin else np.eye(2)
+        trusted = weight * _trust(end - start @ linear.T)
+    return np.column_stack([linear, to_centre - linear @ from_centre])
+
+
+def _split(source: np.ndarray, target: np.ndarray, matrix: np.ndarray) -> list[np.ndarray]:
+    """The rows of each piece's core: connected points whose neighbours all move along with them."""
+    neighbours = KDTree(source).query(source, _NEIGHBOURS + 1)[1][:, 1:]
+    before, after = source @ matrix[:, :2].T @ [1, 1j], target @ [1, 1j]
+    before, after = before[neighbours] - before[:, None], after[neighbours] - after[:, None]
+    ratio = after / np.where(before == 0, 1, before)
+    turn = np.median(ratio.real, axis=1) + 1j * np.median(ratio.imag, axis=1)
+    misfit = np.abs(after - turn[:, None] * before)
+    cut = misfit > 3 * np.median(misfit) + 0.15 * np.abs(before)
+    wrong = cut.mean(axis=1) > 0.8
+    core = ~wrong & ~(cut & ~wrong[neighbours]).any(axis=1)
+    row, column = np.nonzero(core[:, None] & core[neighbours])
+    graph = coo_array((np.ones(len(row), bool), (row, neighbours[row, column])), (len(source),) * 2)
+    piece = connected_components(graph, directed=False)[1]
+    sizes = np.bincount(piece)
+    largest = np.argsort(-sizes, kind="stable")[:_MOST_PIECES]
+    kept = [np.flatnonzero(piece == number) for number in largest if sizes[number] >= _SMALLEST_PIECE]
+    return kept or [np.arange(len(source))]
+
+
+class _Field:
+    """A lattice over a set of points, on which smooth fields are fitted."""
+
+    def __init__(self, points: np.ndarray) -> None:
+        extent = np.ptp(points, axis=0)
+        knot = extent.max() / np.clip(np.sqrt(len(points)) / 2.5, 2, _MOST_SPANS) or 1.0
+        down, across = (int(length / knot) + 2 for length in extent)
+        self.origin, self.spacing = points.min(axis=0) - knot / 2, knot / _NODES_PER_SPAN
+        y, x = (np.arange(spans * _NODES_PER_SPAN + 1) / _NODES_PER_SPAN for spans in (down, across))
+        self.shape, self.spline = (len(y), len(x)), Spline((down, across), y, x)
+
+    def read(self, nodes: np.ndarray, points: np.ndarray) -> np.ndarray:
+        return read_linear(nodes, (points - self.origin) / self.spacing, 0)
+
+    def _smooth(
+        self, points: np.ndarray, values: np.ndarray, weight: np.ndarray, bending: float
+    ) -> np.ndarray:
+        corner, share = np.divmod((points - self.origin) / self.spacing, 1)
+        index = (corner @ [self.shape[1], 1]).astype(int)[:, None] + [0, 1, self.shape[1], self.shape[1] + 1]
+        u, v = share.T
+        spread = weight[:, None] * np.column_stack([(1 - u) * (1 - v), (1 - u) * v, u * (1 - v), u * v])
+        mass, *pull = (
+            np.bincount(index.ravel(), part.ravel(), self.shape[0] * self.shape[1]).reshape(self.shape)
+            for part in (spread, spread * values[:, :1], spread * values[:, 1:])
+        )
+        precision = np.stack([mass, np.zeros_like(mass), mass])
+        # A little stretching cost makes the field level off away from the points.
+        fitted = self.spline.step(
+            np.zeros(self.spline.shape), precision, np.stack(pull), bending, bending / 50
+        )
+        return np.moveaxis(self.spline(fitted), 0, -1).astype(np.float32, order="C")
+
+    def fit(
+        self, source: np.ndarray, target: np.ndarray, weight: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """An affine matrix, and the smoothest displacements that predict held-out points best."""
+        matrix = fit_affine(source, target, weight)
+        rest = target - source @ matrix[:, :2].T - matrix[:, 2]
+        held = np.arange(len(source)) % 4 == 0
+        trust, least, chosen = _trust(rest), np.inf, _BENDINGS[0]
+        for bending in _BENDINGS:
+            errors = rest - self.read(self._smooth(source, rest, weight * trust * ~held, bending), source)
+            lengths = np.hypot(*errors[held].T)
+            error = np.minimum(lengths, 4 * np.median(lengths)).mean()
+            if error > 1.02 * least:
+                break
+            least, chosen, trust = min(error, least), bending if error < least else chosen, _trust(errors)
+        return matrix, self._smooth(source, rest, weight * trust, chosen)
+
+
+def _fit_pieces(
+    source: np.ndarray, target: np.ndarray, weight: np.ndarray, pieces: list[np.ndarray]
+) -> Transform:
+    field = _Field(source)
+    # Twice: the points along a tear go to the piece that predicts them, and then count in its fit.
+    for _ in range(2):
+        fits = [field.fit(source[rows], target[rows], weight[rows]) for rows in pieces]
+        errors = np.array(
+            [np.hypot(*(source @ m[:, :2].T + m[:, 2] + field.read(n, source) - target).T) for m, n in fits]
+        )
+        best, least = errors.argmin(axis=0), errors.min(axis=0)
+        best[least > 5 * np.median(least) + 0.1 * field.spacing] = -1
+        for number, rows in enumerate(pieces):
+            best[rows] = number
+        pieces = [np.flatnonzero(best == number) for number in range(len(pieces))]
+    positions = lattice(field.shape, field.origin, field.spacing)
+    distances = [KDTree(source[rows]).query(positions)[0] for rows in pieces]
+    nodes = [np.dstack([shift, distance]) for (_, shift), distance in zip(fits, distances, strict=True)]
+    return Transform((make_step([matrix for matrix, _ in fits], nodes, (*field.origin, field.spacing)),))

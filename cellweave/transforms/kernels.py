@@ -1,0 +1,149 @@
+"""Compiled loops: a step applied to points, its inverse, and bilinear sampling.
+
+A step is `matrices` (pieces, 2, 3) and `nodes` (pieces, rows, columns, 3), laid on a `grid` of
+(origin y, origin x, spacing). A node holds a displacement and the distance to its piece's tissue.
+"""
+
+import numpy as np
+
+from cellweave._runtime import helper, kernel, routine
+
+_NEWTON_ROUNDS = 40
+
+
+@helper
+def _cell(position: float, count: int) -> tuple[int, float, float]:
+    """The node before a position, the way to the next one, and 0 where the position is off the grid."""
+    if not position > 0:
+        return 0, 0.0, 0.0
+    if position > count - 1:
+        return count - 2, 1.0, 0.0
+    index = min(int(position), count - 2)
+    return index, position - index, 1.0
+
+
+@helper
+def _blend(
+    nodes: np.ndarray, piece: int, i: int, j: int, u: float, v: float, channel: int
+) -> tuple[float, float, float]:
+    """A bilinear value and its slopes down and across."""
+    top, bottom = nodes[piece, i, j, channel], nodes[piece, i + 1, j, channel]
+    top_slope, bottom_slope = (
+        nodes[piece, i, j + 1, channel] - top,
+        nodes[piece, i + 1, j + 1, channel] - bottom,
+    )
+    down = bottom - top + v * (bottom_slope - top_slope)
+    return top + v * top_slope + u * down, down, top_slope + u * (bottom_slope - top_slope)
+
+
+@helper
+def _locate(
+    nodes: np.ndarray, grid: np.ndarray, y: float, x: float
+) -> tuple[int, int, float, float, float, float]:
+    i, u, down = _cell((y - grid[0]) / grid[2], nodes.shape[1])
+    j, v, across = _cell((x - grid[1]) / grid[2], nodes.shape[2])
+    return i, j, u, v, down / grid[2], across / grid[2]
+
+
+@routine
+def _owner(nodes: np.ndarray, grid: np.ndarray, y: float, x: float, asked: int) -> tuple[int, float]:
+    """The piece nearest to a point, and how far off the piece `asked` is."""
+    i, j, u, v, _, _ = _locate(nodes, grid, y, x)
+    owner, least = 0, np.inf
+    for piece in range(len(nodes)):
+        distance = _blend(nodes, piece, i, j, u, v, 2)[0]
+        if distance < least:
+            owner, least = piece, distance
+    return owner, _blend(nodes, asked, i, j, u, v, 2)[0]
+
+
+@kernel
+def push(
+    begin: int, end: int, points: np.ndarray, matrices: np.ndarray, nodes: np.ndarray, grid: np.ndarray
+) -> None:
+    """Move each point, in place, by the piece that owns it."""
+    for row in range(begin, end):
+        y, x = points[row, 0], points[row, 1]
+        piece = _owner(nodes, grid, y, x, np.int64(0))[0] if len(nodes) > 1 else 0
+        i, j, u, v, _, _ = _locate(nodes, grid, y, x)
+        for axis in range(2):
+            affine = matrices[piece, axis, 0] * y + matrices[piece, axis, 1] * x + matrices[piece, axis, 2]
+            points[row, axis] = affine + _blend(nodes, piece, i, j, u, v, axis)[0]
+
+
+@routine
+def _preimage(
+    matrices: np.ndarray, nodes: np.ndarray, grid: np.ndarray, piece: int, to_y: float, to_x: float
+) -> tuple[float, float]:
+    """Newton's method on one piece, halving any step that does not bring the point nearer."""
+    a, b, c, d = matrices[piece, 0, 0], matrices[piece, 0, 1], matrices[piece, 1, 0], matrices[piece, 1, 1]
+    to_y, to_x, area = to_y - matrices[piece, 0, 2], to_x - matrices[piece, 1, 2], a * d - b * c
+    y, x = (d * to_y - b * to_x) / area, (a * to_x - c * to_y) / area
+    step_y, step_x, least = 0.0, 0.0, np.inf
+    for _ in range(_NEWTON_ROUNDS):
+        at_y, at_x = y + step_y, x + step_x
+        i, j, u, v, down, across = _locate(nodes, grid, at_y, at_x)
+        dy, dy_down, dy_across = _blend(nodes, piece, i, j, u, v, 0)
+        dx, dx_down, dx_across = _blend(nodes, piece, i, j, u, v, 1)
+        miss_y, miss_x = to_y - a * at_y - b * at_x - dy, to_x - c * at_y - d * at_x - dx
+        miss = miss_y * miss_y + miss_x * miss_x
+        if not miss < least:
+            step_y, step_x = step_y / 2, step_x / 2
+            continue
+        y, x, least = at_y, at_x, miss
+        p, q, r, s = a + dy_down * down, b + dy_across * across, c + dx_down * down, d + dx_across * across
+        if (p * s - q * r) / area < 0.01:  # A fold has no usable slope.
+            p, q, r, s = a, b, c, d
+        step_y, step_x = (
+            (s * miss_y - q * miss_x) / (p * s - q * r),
+            (p * miss_x - r * miss_y) / (p * s - q * r),
+        )
+        if abs(step_y) + abs(step_x) < 1e-4 * grid[2]:
+            return y + step_y, x + step_x
+    return y, x
+
+
+@kernel
+def pull(
+    begin: int,
+    end: int,
+    points: np.ndarray,
+    matrices: np.ndarray,
+    nodes: np.ndarray,
+    grid: np.ndarray,
+    gaps: bool,
+) -> None:
+    """Undo `push`, in place. A point in a tear becomes NaN if `gaps`, else follows the nearest piece."""
+    for row in range(begin, end):
+        to_y, to_x = points[row, 0], points[row, 1]
+        found, least = False, np.inf
+        for piece in range(len(nodes)):
+            y, x = _preimage(matrices, nodes, grid, piece, to_y, to_x)
+            owner, distance = _owner(nodes, grid, y, x, piece) if len(nodes) > 1 else (0, 0.0)
+            owned = owner == piece
+            if (owned and not found) or (owned == found and distance < least):
+                found, least = owned, distance
+                points[row, 0], points[row, 1] = y, x
+        if gaps and not found:
+            points[row, 0], points[row, 1] = np.nan, np.nan
+
+
+@kernel
+def sample(begin: int, end: int, image: np.ndarray, points: np.ndarray, fill: float, out: np.ndarray) -> None:
+    """Read a (rows, columns, channels) image at `points`. Each pixel reaches half a pixel past its centre."""
+    rows, columns, channels = image.shape
+    for row in range(begin, end):
+        y, x = points[row, 0], points[row, 1]
+        if not (-0.5 <= y <= rows - 0.5 and -0.5 <= x <= columns - 0.5):
+            for channel in range(channels):
+                out[row, channel] = fill
+            continue
+        y, x = min(max(y, 0.0), rows - 1.0), min(max(x, 0.0), columns - 1.0)
+        i, j = int(y), int(x)
+        u, v = y - i, x - j
+        # A neighbour of weight 0 is not read, so that its NaN does not spread.
+        below, right = i + (u > 0), j + (v > 0)
+        for channel in range(channels):
+            top = image[i, j, channel] + v * (image[i, right, channel] - image[i, j, channel])
+            bottom = image[below, j, channel] + v * (image[below, right, channel] - image[below, j, channel])
+            out[row, channel] = top + u * (bottom - top)

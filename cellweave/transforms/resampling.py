@@ -1,0 +1,52 @@
+"""Read an image at arbitrary positions, loading only the part that they touch."""
+
+from typing import Any
+
+import numpy as np
+
+from cellweave._runtime import run_chunks
+from cellweave.transforms import kernels
+
+
+def lattice(shape: tuple[int, ...], origin: Any = (0, 0), spacing: float = 1) -> np.ndarray:
+    """The (rows, columns, 2) positions of a regular grid."""
+    points = np.empty((shape[0], shape[1], 2))
+    points[..., 0] = (origin[0] + spacing * np.arange(shape[0]))[:, None]
+    points[..., 1] = origin[1] + spacing * np.arange(shape[1])
+    return points
+
+
+def read_linear(image: np.ndarray, points: np.ndarray, fill: float, threads: int | None = 1) -> np.ndarray:
+    """Bilinear values of a (rows, columns, ...) array at (..., 2) points, as floats."""
+    planes = np.ascontiguousarray(image, np.promote_types(image.dtype, np.float32))
+    planes = planes.reshape(*image.shape[:2], -1)
+    flat = np.ascontiguousarray(points, float).reshape(-1, 2)
+    values = np.empty((len(flat), planes.shape[2]), planes.dtype)
+    run_chunks(kernels.sample, len(flat), planes, flat, float(fill), values, threads=threads, grain=32768)
+    return values.reshape(*points.shape[:-1], *image.shape[2:])
+
+
+def read_nearest(image: np.ndarray, points: np.ndarray, fill: float) -> np.ndarray:
+    """The values of the pixels that hold the (..., 2) points."""
+    y, x = np.floor(points[..., 0] + 0.5), np.floor(points[..., 1] + 0.5)
+    inside = (y >= 0) & (y < image.shape[0]) & (x >= 0) & (x < image.shape[1])
+    values = np.full((*points.shape[:-1], *image.shape[2:]), fill, image.dtype)
+    values[inside] = image[y[inside].astype(np.intp), x[inside].astype(np.intp)]
+    return values
+
+
+def read_window(image: Any, points: np.ndarray, fill: float, nearest: bool) -> np.ndarray | float:
+    """Values, in the image's own type, from anything that can be sliced: NumPy, Zarr or Dask."""
+    low, high = [], []
+    for axis in range(2):
+        along = points[..., axis].ravel()
+        first, last = np.fmin.reduce(along), np.fmax.reduce(along)
+        if not (last >= -0.5 and first <= image.shape[axis] - 0.5):
+            return fill
+        low.append(int(max(first, 0)))
+        high.append(int(min(last + 2, image.shape[axis])))
+    part = np.asarray(image[low[0] : high[0], low[1] : high[1]])
+    if nearest:
+        return read_nearest(part, points - low, fill)
+    values = read_linear(part, points - low, fill)
+    return values if part.dtype.kind == "f" else np.rint(values, out=values)

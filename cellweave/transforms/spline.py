@@ -1,0 +1,107 @@
+"""Penalised least squares for a cubic B-spline displacement field, from data on a regular lattice.
+
+The basis is a product of one along y and one along x, so the normal equations are two small matrix
+products, and banded: their cost does not depend on how many pixels or points went into the lattice.
+"""
+
+from functools import lru_cache
+
+import numpy as np
+from scipy.linalg import solveh_banded
+
+_OFFSETS = np.arange(-3, 4)
+
+
+def basis(positions: np.ndarray, spans: int, derivative: int = 0) -> np.ndarray:
+    """The (positions, spans + 3) cubic B-splines, or their derivatives, with knots at 0, 1, ... spans."""
+    offset = np.clip(positions, 0, spans)[:, None] - np.arange(-1, spans + 2)
+    outer, inner = np.maximum(2 - np.abs(offset), 0), np.maximum(1 - np.abs(offset), 0)
+    power, factor = 3 - derivative, (1 / 6, -np.sign(offset) / 2, 1)[derivative]
+    return factor * (outer**power - 4 * inner**power)
+
+
+def _overlaps(values: np.ndarray) -> np.ndarray:
+    """Each basis function times each of the seven that it overlaps: (positions, functions * 7)."""
+    padded = np.pad(values, ((0, 0), (3, 3)))
+    return (values[:, :, None] * np.lib.stride_tricks.sliding_window_view(padded, 7, axis=1)).reshape(
+        len(values), -1
+    )
+
+
+@lru_cache(32)
+def _gram(spans: int, derivative: int) -> np.ndarray:
+    """Integrals of products of the basis's derivatives, by Gauss-Legendre quadrature."""
+    nodes, weights = np.polynomial.legendre.leggauss(4)
+    values = basis((np.arange(spans)[:, None] + (nodes + 1) / 2).ravel(), spans, derivative)
+    return values.T @ (np.tile(weights / 2, spans)[:, None] * values)
+
+
+def _diagonals(matrix: np.ndarray) -> np.ndarray:
+    rows = np.arange(len(matrix))[:, None]
+    return np.pad(matrix, ((0, 0), (3, 3)))[rows, rows + _OFFSETS + 3].ravel()
+
+
+@lru_cache(16)
+def _band_layout(rows: int, columns: int) -> tuple[np.ndarray, np.ndarray, int]:
+    """Where entries of a (2, 2, rows, 7, columns, 7) stencil go in LAPACK's lower band storage."""
+    a, b, i, di, j, dj = np.meshgrid(
+        range(2), range(2), range(rows), _OFFSETS, range(columns), _OFFSETS, indexing="ij", sparse=True
+    )
+    # Unknowns run along the shorter side first, which keeps the band narrow.
+    down, across = (columns, 1) if columns <= rows else (1, rows)
+    first, apart = 2 * (i * down + j * across) + a, 2 * (di * down + dj * across) + b - a
+    kept = (apart >= 0) & (i + di >= 0) & (i + di < rows) & (j + dj >= 0) & (j + dj < columns)
+    width = 6 * (down + across) + 2
+    return np.flatnonzero(kept), (first * width + apart)[kept], width
+
+
+class Spline:
+    """A basis of `spans` (down, across) knot intervals, seen at lattice positions `y` and `x` in knot units.
+
+    Coefficients are (2, rows, columns), and values on the lattice (2, len(y), len(x)).
+    """
+
+    def __init__(self, spans: tuple[int, int], y: np.ndarray, x: np.ndarray) -> None:
+        self.spans = spans
+        self.shape = (2, spans[0] + 3, spans[1] + 3)
+        self._down, self._across = basis(y, spans[0]), basis(x, spans[1])
+        self._down_pairs, self._across_pairs = _overlaps(self._down), _overlaps(self._across)
+
+    def __call__(self, coefficients: np.ndarray) -> np.ndarray:
+        return self._down @ coefficients @ self._across.T
+
+    def step(
+        self,
+        coefficients: np.ndarray,
+        precision: np.ndarray,
+        pull: np.ndarray,
+        bending: float,
+        stretching: float = 0,
+    ) -> np.ndarray:
+        """The change e that minimises the sum of e'Pe - 2 pull'e over the lattice, plus a penalty.
+
+        `precision` is P as (3, len(y), len(x)): its yy, yx and xx entries. The penalty is the integral
+        of the squared second derivatives times `bending`, and of the first times `stretching`.
+        """
+        stencil = self._down_pairs.T @ precision @ self._across_pairs
+        right = self._down.T @ pull @ self._across
+        terms = [
+            (2, 0, bending),
+            (1, 1, 2 * bending),
+            (0, 2, bending),
+            (1, 0, stretching),
+            (0, 1, stretching),
+        ]
+        for order_y, order_x, weight in terms:
+            down, across = weight * _gram(self.spans[0], order_y), _gram(self.spans[1], order_x)
+            stencil[::2] += np.outer(_diagonals(down), _diagonals(across))
+            right -= down @ coefficients @ across
+        taken, placed, width = _band_layout(*self.shape[1:])
+        band = np.zeros((right.size, width))
+        band.ravel()[placed] = stencil[[0, 1, 1, 2]].ravel()[taken]
+        # Data that fix no direction at all, such as parallel stripes, leave the field as it is.
+        band[:, 0] += 1e-9 * band[:, 0].max()
+        order = (1, 2, 0) if self.shape[2] <= self.shape[1] else (2, 1, 0)
+        right = right.transpose(order)
+        change = solveh_banded(band.T, right.ravel(), overwrite_ab=True, lower=True, check_finite=False)
+        return change.reshape(right.shape).transpose(np.argsort(order))
