@@ -95,7 +95,11 @@ def thread_map(
 
 
 def run_chunks(
-    function: Callable[..., Result], count: int, *arguments: Any, threads: int | None = None, grain: int = 2048
+    function: Callable[..., Result],
+    count: int,
+    *arguments: Any,
+    threads: int | None = None,
+    grain: int = 2048,
 ) -> list[Result]:
     """Call `function(begin, end, *arguments)` over `range(count)`, in chunks of at least `grain`."""
     threads = thread_count(threads)

@@ -1,0 +1,75 @@
+"""The engine's input: one section's or frame's cells."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from cellweave.engine.graph import Floats
+
+MOST_CELLS = 50_000_000
+
+
+@dataclass(frozen=True, init=False, eq=False)
+class Cells:
+    """Cells as arrays, checked once. The caller's arrays are never changed.
+
+    points: (n, 2) or (n, 3), in (z,) y, x order and any unit.
+    size: (n,) areas or volumes, used only in ratios.
+    embedding: (n, d) appearance, close for two views of one cell.
+    log_variance: (n, d) or (n,), the embedding's uncertainty.
+    """
+
+    points: Floats
+    size: Floats | None
+    embedding: Floats | None
+    log_variance: Floats | None
+
+    def __init__(
+        self,
+        points: ArrayLike,
+        size: ArrayLike | None = None,
+        embedding: ArrayLike | None = None,
+        log_variance: ArrayLike | None = None,
+    ) -> None:
+        given = {"points": points, "size": size, "embedding": embedding, "log_variance": log_variance}
+        for name, values in given.items():
+            object.__setattr__(self, name, None if values is None else finite_array(name, values))
+        if self.points.ndim != 2 or self.points.shape[1] not in (2, 3):
+            raise ValueError(f"points must have shape (n, 2) or (n, 3), got {self.points.shape}")
+        count = len(self)
+        if count > MOST_CELLS:
+            raise ValueError(f"at most {MOST_CELLS:,} cells can be matched at once, got {count:,}")
+        if self.size is not None:
+            if self.size.shape != (count,):
+                raise ValueError(f"size must have shape ({count},), like points, got {self.size.shape}")
+            if count and self.size.min() < 0:
+                raise ValueError(
+                    f"size must not be negative, got {self.size.min()} in row {self.size.argmin()}"
+                )
+        if self.embedding is not None and (self.embedding.ndim != 2 or len(self.embedding) != count):
+            raise ValueError(f"embedding must have shape ({count}, d), got {self.embedding.shape}")
+        if self.log_variance is not None:
+            if self.embedding is None:
+                raise ValueError("log_variance describes an embedding, but none was given")
+            if self.log_variance.shape not in ((count,), self.embedding.shape):
+                raise ValueError(
+                    f"log_variance must have shape ({count},) or {self.embedding.shape}, "
+                    f"got {self.log_variance.shape}"
+                )
+
+    def __len__(self) -> int:
+        return len(self.points)
+
+
+def finite_array(name: str, values: ArrayLike) -> Floats:
+    """A contiguous, writable float64 array: the one type that kernels are compiled for."""
+    try:
+        array = np.require(values, np.float64, "CWE")
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} must be an array of numbers: {error}") from None
+    finite = np.isfinite(array)
+    if not finite.all():
+        row = np.argwhere(~np.atleast_1d(finite))[0, 0]
+        raise ValueError(f"{name} must be finite, got {array[~finite][0]} in row {row}")
+    return array
