@@ -1,0 +1,59 @@
+"""The command line. A verb is a module here with a docstring, `add_arguments(parser)` and `run(arguments)`.
+
+Every verb is imported to build the help, so each imports the heavy libraries inside `run`.
+"""
+
+import argparse
+import pkgutil
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from cellweave._version import __version__
+from cellweave.errors import InputError, MissingExtraError
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        "cellweave", description="Link cells across serial sections and through time."
+    )
+    parser.add_argument("--version", action="version", version=f"cellweave {__version__}")
+    verbs = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for found in pkgutil.iter_modules(__path__):
+        module = import_module(f"{__name__}.{found.name}")
+        if hasattr(module, "add_arguments"):
+            verb = verbs.add_parser(found.name, help=module.__doc__, description=module.__doc__)
+            module.add_arguments(verb)
+            verb.set_defaults(run=module.run)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command and return its exit status."""
+    arguments = build_parser().parse_args(argv)
+    try:
+        from cellweave._runtime import on_first_compile
+
+        with on_first_compile(lambda: _say("compiling for this machine; this happens once and is cached")):
+            arguments.run(arguments)
+    except (InputError, MissingExtraError) as error:
+        _say(f"error: {error}")
+    except OSError as error:
+        _say(f"error: {error.filename}: {error.strerror}" if error.filename else f"error: {error}")
+    except MemoryError as error:
+        _say(f"error: out of memory. {error}")
+    except KeyboardInterrupt:
+        _say("interrupted")
+        return 130
+    else:
+        return 0
+    return 1
+
+
+def _say(message: str) -> None:
+    # A file's name or content may hold a terminal's control codes.
+    print(
+        "cellweave:",
+        "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in message),
+        file=sys.stderr,
+    )

@@ -1,0 +1,46 @@
+"""What the verbs `sections` and `timelapse` share."""
+
+import argparse
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from cellweave.cli import options
+from cellweave.cli.summary import summary
+
+if TYPE_CHECKING:
+    from cellweave.pipeline.tracks import Tracks
+
+
+def add_linking_arguments(parser: argparse.ArgumentParser) -> None:
+    what = "label images, ImageJ ROI sets or tables of cells: a stack, files or a folder"
+    parser.add_argument("inputs", type=Path, nargs="+", metavar="INPUT", help=what)
+    options.add_output(parser, what="the result folder")
+    options.add_images(parser)
+    parser.add_argument(
+        "--embed", action="store_true", help="learn the cells' appearance (needs the deep extra)"
+    )
+    parser.add_argument("--registration", type=Path, metavar="DIR", help="a folder from `cellweave register`")
+    options.add_spacing(parser)
+    options.add_threads(parser)
+
+
+def link_and_save(link: Callable[..., "Tracks"], arguments: argparse.Namespace) -> None:
+    from cellweave.io.atomic import check_folder
+
+    start = time.perf_counter()
+    check_folder(arguments.output, "result", arguments.inputs)
+    tracks = link(
+        arguments.inputs,
+        images=arguments.images,
+        embed=arguments.embed,
+        registration=arguments.registration,
+        spacing=arguments.spacing,
+        threads=arguments.threads,
+        progress=True,
+    )
+    tracks.run.setdefault("timings", {})["total"] = time.perf_counter() - start
+    tracks.save(arguments.output)
+    print(summary(tracks))
+    print(f"Wrote {arguments.output} in {time.perf_counter() - start:.1f} s.")

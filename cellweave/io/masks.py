@@ -1,0 +1,100 @@
+"""A sequence of label images. Binary, floating-point and coloured masks become integer labels."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from cellweave.errors import InputError
+from cellweave.io.images import Images
+
+
+class Masks(Sequence[np.ndarray]):
+    """Frames of shape ([z,] y, x), in which 0 is the background."""
+
+    def __init__(self, inputs: Any) -> None:
+        self._images = images = Images(inputs, labels=True)
+        self.paths, self.ndim, self.spacing, self.unit = (
+            images.paths,
+            images.ndim,
+            images.spacing,
+            images.unit,
+        )
+        self.where = images.where
+        for path in self.paths:
+            if path.suffix.lower() in (".jpg", ".jpeg"):
+                raise InputError(
+                    f"{path}: JPEG changes pixel values, so it cannot hold masks; use TIFF or PNG"
+                )
+
+    @property
+    def names(self) -> list[str]:
+        return self._images.names
+
+    def __len__(self) -> int:
+        return len(self._images)
+
+    def __getitem__(self, index: int) -> np.ndarray:  # type: ignore[override]
+        labels = self._labels(index)
+        if not _has_one_value(labels) or not self._is_binary:
+            return labels
+        from scipy import ndimage
+
+        pieces, count = ndimage.label(labels)
+        # A lone cell keeps its label, unless that is just the white of a binary image.
+        return pieces if count > 1 or labels.max() in (255, 65535) else labels
+
+    @cached_property
+    def _is_binary(self) -> bool:
+        """Other frames tell a binary mask from a frame whose only cell is in pieces."""
+        samples = map(self._labels, {0, len(self) // 2, len(self) - 1})
+        return all(_has_one_value(labels) or not labels.any() for labels in samples)
+
+    def _labels(self, index: int) -> np.ndarray:
+        pixels, where = self._images[index], self.where(index)
+        labels = pixels[..., 0] if pixels.shape[-1] == 1 else _from_colours(pixels, where)
+        if labels.dtype.kind == "b":
+            return labels.astype(np.uint8)
+        if labels.dtype.kind == "f":
+            _refuse(labels, ~(np.abs(labels) <= np.float64(2**53)) | (labels != np.rint(labels)), where)
+            labels = labels.astype(np.int64)
+        if labels.dtype.kind == "i" or labels.dtype == np.uint64:
+            signed = labels.view(f"i{labels.itemsize}")
+            if signed.min(initial=0) < 0:
+                _refuse(labels, signed < 0, where)
+        return labels
+
+
+def open_masks(inputs: Any) -> Masks:
+    """Open paths, a folder, an array or a list of arrays as label images."""
+    return inputs if isinstance(inputs, Masks) else Masks(inputs)
+
+
+def _has_one_value(labels: np.ndarray) -> bool:
+    flat = labels.reshape(-1)
+    # A thin sample settles nearly every frame.
+    for values in (flat[::61], flat):
+        top = values.max(initial=0)
+        if np.count_nonzero(values == top) < np.count_nonzero(values):
+            return False
+    return bool(top)
+
+
+def _from_colours(pixels: np.ndarray, where: str) -> np.ndarray:
+    if pixels.shape[-1] in (3, 4):
+        red, green, blue = (pixels[..., channel] for channel in range(3))
+        if np.array_equal(red, green) and np.array_equal(red, blue):
+            return np.ascontiguousarray(red)
+    raise InputError(
+        f"{where} has {pixels.shape[-1]} colour channels, so it is a picture and not a label image: "
+        "save the masks in grey, or make some with `cellweave segment`"
+    )
+
+
+def _refuse(labels: np.ndarray, bad: np.ndarray, where: str) -> None:
+    if bad.any():
+        pixel = tuple(int(index) for index in np.unravel_index(bad.argmax(), bad.shape))
+        raise InputError(
+            f"{where}, pixel {pixel}: labels must be whole numbers from 0 to 2^63 - 1, got {labels[pixel]}"
+        )

@@ -1,0 +1,125 @@
+"""Which files an input names, in which order, and their hashes."""
+
+import hashlib
+import os
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from cellweave.errors import InputError
+
+PathLike = str | os.PathLike[str]
+
+SUFFIXES = {
+    "images": (".tif", ".tiff", ".btf", ".png", ".jpg", ".jpeg", ".bmp", ".npy"),
+    "rois": (".zip", ".roi"),
+    "tables": (".csv", ".tsv", ".txt", ".xls", ".parquet", ".pq"),
+}
+_DIGITS = re.compile(r"([0-9]+)")
+
+
+def as_paths(inputs: Any) -> list[Path] | None:
+    """`inputs` as a list, if it is one path or several."""
+    if isinstance(inputs, str | os.PathLike):
+        return [Path(inputs)]
+    if isinstance(inputs, list | tuple) and all(isinstance(item, str | os.PathLike) for item in inputs):
+        return [Path(item) for item in inputs]
+    return None
+
+
+def is_litter(path: Path) -> bool:
+    """Whether a file manager left this file behind."""
+    return path.name.startswith("._") or path.name.lower() in (".ds_store", "thumbs.db", "desktop.ini")
+
+
+def kind_of(path: Path) -> str | None:
+    return next((kind for kind, suffixes in SUFFIXES.items() if path.suffix.lower() in suffixes), None)
+
+
+def natural_key(name: object) -> tuple[list[Any], str]:
+    """Sorts s2 before s10."""
+    parts = _DIGITS.split(str(name).casefold())
+    return [int(part) if index % 2 else part for index, part in enumerate(parts)], str(name)
+
+
+def list_files(paths: Sequence[Path], kinds: Iterable[str] = SUFFIXES, *, masks: bool = True) -> list[Path]:
+    """The files of one kind that `paths` name, in frame order.
+
+    Where a folder holds images beside Cellpose's masks, `masks` says which of the two are meant.
+    """
+    kinds = list(kinds)
+    paths = [path for path in paths if not is_litter(path)]
+    if not paths:
+        raise InputError("no input was given")
+    # A shell's * puts s10 before s2.
+    if len({_DIGITS.sub("0", str(path)) for path in paths}) == 1:
+        paths = sorted(paths, key=natural_key)
+    files = []
+    for path in paths:
+        if not path.exists():
+            raise InputError(f"{path} does not exist")
+        files += _folder_files(path, kinds, masks) if path.is_dir() else [path]
+    for file in files:
+        if kind_of(file) not in kinds:
+            known = ", ".join(suffix for kind in kinds for suffix in SUFFIXES[kind])
+            raise InputError(f"{file}: cannot read this type of file here; the types read are {known}")
+        if kind_of(file) != kind_of(files[0]):
+            raise InputError(f"{files[0]} and {file} are different kinds of input: give one kind")
+    return files
+
+
+def _folder_files(folder: Path, kinds: list[str], masks: bool) -> list[Path]:
+    visible = [file for file in folder.iterdir() if file.is_file() and not file.name.startswith(".")]
+    groups = {kind: [file for file in visible if kind_of(file) == kind] for kind in kinds}
+    if groups.get("images"):
+        groups["images"] = _apart_from_cellpose(groups["images"], masks)
+    # Notes, and a lone file beside a series of another kind, are not frames.
+    series = {
+        kind: [file for file in files if file.suffix.lower() != ".txt"] for kind, files in groups.items()
+    }
+    found = (
+        [files for files in series.values() if len(files) > 1]
+        or [files for files in series.values() if files]
+        or [files for files in groups.values() if files]
+    )
+    if not found:
+        raise InputError(f"{folder} holds no {' or '.join(kinds)}")
+    if len(found) > 1:
+        patterns = " or ".join(str(folder / f"*{files[0].suffix}") for files in found)
+        raise InputError(f"{folder} holds several kinds of input: name the files, as in {patterns}")
+    tables = series.get("tables") if found[0] is groups.get("tables") else None
+    return sorted(tables or found[0], key=lambda file: natural_key(file.name))
+
+
+def _apart_from_cellpose(files: list[Path], masks: bool) -> list[Path]:
+    """Cellpose saves its masks, and pictures of them, beside the images."""
+    files = [file for file in files if not file.stem.endswith(("_cp_output", "_outlines", "_flows", "_dP"))]
+    saved = [file for file in files if file.stem.endswith("_masks")]
+    sessions = [file for file in files if file.name.endswith("_seg.npy")]
+    if masks:
+        return saved or sessions or files
+    return sorted(set(files) - set(saved) - set(sessions)) or files
+
+
+def describe_files(paths: Iterable[Path]) -> list[dict[str, Any]]:
+    """Where each file is and what it holds, for a run's record."""
+    records = []
+    for path in paths:
+        with path.open("rb") as stream:
+            digest = hashlib.file_digest(stream, "sha256").hexdigest()
+        records.append({"path": str(path.resolve()), "bytes": path.stat().st_size, "sha256": digest})
+    return records
+
+
+@contextmanager
+def reading(path: object, what: str) -> Iterator[None]:
+    """Name the file when a decoder fails. Decoders raise all manner of errors on damaged files."""
+    try:
+        yield
+    except (InputError, PermissionError, FileNotFoundError, ImportError):
+        raise
+    except Exception as error:
+        reason = str(error)[:200] or type(error).__name__
+        raise InputError(f"{path} is truncated, damaged or not {what}: {reason}") from error

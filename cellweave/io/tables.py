@@ -1,0 +1,167 @@
+"""CSV and Parquet tables, as programs and spreadsheets save them."""
+
+import csv
+import io
+import re
+from collections import Counter
+from itertools import islice
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import charset_normalizer
+import pandas as pd
+import pyarrow as pa
+import pyarrow.csv
+
+from cellweave.errors import InputError
+from cellweave.io import limits
+from cellweave.io.fields import escape_formulas, parse_columns
+from cellweave.io.paths import PathLike, reading
+
+_SEPARATORS = "\t;,| "
+_HEAD_LINES = 200
+_NUMBER = re.compile(r"[-+]?[.,]?\d[\d.,]*([eE][-+]?\d+)?")
+_ROWS_AT_ONCE = 1 << 20
+
+
+class _Header(NamedTuple):
+    separator: str
+    names: list[str]
+    lines: int  # before the first row of data
+
+
+def read_table(path: PathLike) -> pd.DataFrame:
+    """Read a table. Its index is the line in the file, or the row of a Parquet file, counted from 1."""
+    path = Path(path)
+    limits.check_limit(path, "bytes", path.stat().st_size, limits.TABLE_BYTES)
+    return _read_parquet(path) if path.suffix.lower() in (".parquet", ".pq") else _read_text(path)
+
+
+def write_table(table: pd.DataFrame, path: PathLike) -> None:
+    """Write CSV in which no text is taken for a formula by a spreadsheet."""
+    header = io.StringIO()
+    names = escape_formulas(pa.array([str(name) for name in table.columns], pa.string()))
+    csv.writer(header, lineterminator="\r\n").writerow(names.to_pylist())
+    options = pyarrow.csv.WriteOptions(include_header=False, batch_size=1 << 14)
+    with Path(path).open("wb") as stream:
+        stream.write(header.getvalue().removesuffix("\r\n").encode() + b"\n")
+        for begin in range(0, len(table), _ROWS_AT_ONCE):
+            columns = [_writable(column) for _, column in table.iloc[begin : begin + _ROWS_AT_ONCE].items()]
+            pyarrow.csv.write_csv(pa.table(columns, names=names.to_pylist()), stream, options)
+
+
+def _writable(column: pd.Series) -> Any:
+    if column.dtype.kind in "biuf":
+        return pa.array(column, from_pandas=True)
+    return escape_formulas(pa.array(column.astype("string"), pa.string(), from_pandas=True))
+
+
+def _read_parquet(path: Path) -> pd.DataFrame:
+    import pyarrow.parquet
+
+    with reading(path, "a Parquet file"), pyarrow.parquet.ParquetFile(path) as file:
+        values = file.metadata.num_rows * file.metadata.num_columns
+        limits.check_limit(path, "bytes of values", 8 * values, limits.TABLE_BYTES)
+        table = file.read().to_pandas(split_blocks=True, self_destruct=True)
+    if any(table.index.names):
+        table = table.reset_index(drop=set(table.index.names) <= set(table.columns))
+    table.index = pd.RangeIndex(1, len(table) + 1, name="row")
+    return table
+
+
+def _read_text(path: Path) -> pd.DataFrame:
+    text = charset_normalizer.from_path(path, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1).best()
+    if text is None:
+        raise InputError(f"{path} is not a text table: save it as CSV in UTF-8")
+    data = str(text).encode()
+    del text
+    with reading(path, "a table"):
+        header = _find_header(data, path)
+        fields = _split(data, header, path)
+    del data
+    table = parse_columns(fields, header.names, header.separator, header.lines + 1, path)
+    return table.set_axis(_distinct(list(table.columns)), axis=1)
+
+
+def _find_header(data: bytes, path: Path) -> _Header:
+    """The header is the first line with the most names, under the separator that splits the most lines."""
+    head = list(islice(io.TextIOWrapper(io.BytesIO(data), encoding="utf-8", newline=""), _HEAD_LINES))
+    best, best_score = None, (0, 0)
+    for separator in _SEPARATORS:
+        if separator == " " and best:
+            break
+        rows = [
+            [field.strip() for field in next(csv.reader([line], delimiter=separator), [])] for line in head
+        ]
+        words = [len({field for field in row if field and not _NUMBER.fullmatch(field)}) for row in rows]
+        widths = Counter(len(row) for row in rows if any(row))
+        for line, row in enumerate(rows):
+            score = (widths[len(row)], words[line])
+            if words[line] > 1 and score > best_score:
+                best, best_score = _Header(separator, row, line + 1 + _extra_headers(rows, line)), score
+    if best is None:
+        start = next((line.strip()[:60] for line in head if line.strip()), None)
+        found = "it is empty" if start is None else f"it starts with {start!r}"
+        raise InputError(f"{path} has no header line with column names such as frame, y and x: {found}")
+    limits.check_limit(path, "columns", len(best.names), limits.TABLE_COLUMNS)
+    return best
+
+
+def _extra_headers(rows: list[list[str]], line: int) -> int:
+    """TrackMate repeats its header as long names, short names and units."""
+    if "POSITION_X" not in rows[line]:
+        return 0
+    return sum(not any(map(_NUMBER.fullmatch, row)) for row in rows[line + 1 : line + 4])
+
+
+def _split(data: bytes, header: _Header, path: Path) -> pa.Table:
+    """Every field as text, one row a line."""
+    start = 0
+    for _ in range(header.lines):
+        start = re.compile(rb"[^\r\n]*(\r\n|\r|\n|$)").match(data, start).end()  # type: ignore[union-attr]
+    keys = [str(index) for index in range(len(header.names))]
+    if start == len(data):
+        return pa.table({key: pa.array([], pa.string()) for key in keys})
+    ragged = []
+
+    def judge(row: Any) -> str:
+        if not row.text.strip(f' \t"{header.separator}'):
+            return "skip"
+        ragged.append(row)
+        return "error"
+
+    try:
+        return pyarrow.csv.read_csv(
+            pa.BufferReader(pa.py_buffer(data)[start:]),
+            pyarrow.csv.ReadOptions(column_names=keys, use_threads=False, block_size=1 << 24),
+            pyarrow.csv.ParseOptions(
+                delimiter=header.separator,
+                newlines_in_values=True,
+                ignore_empty_lines=False,
+                invalid_row_handler=judge,
+            ),
+            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(keys, pa.string())),
+        )
+    except pa.ArrowInvalid as error:
+        if not ragged:
+            raise
+        row = ragged[0]
+        raise InputError(
+            f"{path}, line {header.lines + row.number}: {row.text[:80]!r} has {row.actual_columns} fields "
+            f"where the header has {row.expected_columns}; the file may be truncated"
+        ) from error
+
+
+def _distinct(names: list[str]) -> list[str]:
+    """Number repeated names as pandas does: x, x.1."""
+    taken, distinct = set(names), []
+    repeats: Counter[str] = Counter()
+    for name in names:
+        candidate = name
+        while repeats[name] and candidate in taken:
+            candidate = f"{name}.{repeats[name]}"
+            repeats[name] += 1
+        repeats[name] = max(repeats[name], 1)
+        taken.add(candidate)
+        distinct.append(candidate)
+    return distinct

@@ -1,0 +1,127 @@
+"""TIFF, ImageJ TIFF and OME-TIFF, read one frame at a time."""
+
+import math
+import threading
+from pathlib import Path
+from typing import Any
+from xml.etree import ElementTree
+
+import numpy as np
+import tifffile
+
+from cellweave.errors import InputError
+from cellweave.io import limits
+from cellweave.io.paths import reading
+
+_MICROMETRES = {"nm": 1e-3, "µm": 1.0, "um": 1.0, "micron": 1.0, "microns": 1.0, "\\u00B5m": 1.0, "mm": 1e3}
+
+
+class TiffStack:
+    """A TIFF file as an array with named axes. No file stays open between reads."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._whole: np.ndarray | None = None
+        with reading(path, "a TIFF file"), tifffile.TiffFile(path) as tiff:
+            series = _series(tiff, path)
+            self.shape: tuple[int, ...] = series.shape
+            self.axes: str = series.axes
+            self.dtype = series.dtype
+            self.spacing, self.unit = _voxel_size(tiff)
+            self._page_shape = series.keyframe.shape
+            self._start = series.dataoffset
+            self._stored = np.dtype(tiff.byteorder + series.dtype.char)
+            limits.check_limit(path, "bytes in a plane", series.keyframe.nbytes, limits.FRAME_BYTES)
+            self._pages = [] if self._start is not None else _page_offsets(series, path)
+            if self._start is not None and self._start + series.nbytes > tiff.filehandle.size:
+                raise InputError(f"{path} is truncated: it is too short for an image of shape {self.shape}")
+
+    def take(self, axis: int | None, index: int) -> np.ndarray:
+        """One position along `axis`, or everything."""
+        with reading(self.path, "a TIFF file"):
+            if self._start is not None:
+                stored = np.memmap(self.path, self._stored, "r", self._start, self.shape)
+                return np.array(stored if axis is None else np.moveaxis(stored, axis, 0)[index], self.dtype)
+            pages = np.array(self._pages)
+            if axis is None:
+                return self._decode(pages).reshape(self.shape)
+            if len(pages) % math.prod(self.shape[: axis + 1]) == 0:
+                pages = pages.reshape(*self.shape[: axis + 1], -1).take(index, axis).ravel()
+                return self._decode(pages).reshape(self.shape[:axis] + self.shape[axis + 1 :])
+            # Every page holds a piece of every frame, as when time is stored last.
+            limits.check_limit(
+                self.path, "bytes", math.prod(self.shape) * self.dtype.itemsize, limits.FRAME_BYTES
+            )
+            with _decoding_whole:
+                if self._whole is None:
+                    self._whole = self._decode(pages).reshape(self.shape)
+            return self._whole.take(index, axis)
+
+    def _decode(self, offsets: np.ndarray) -> np.ndarray:
+        planes = np.empty((len(offsets), *self._page_shape), self.dtype)
+        with tifffile.TiffFile(self.path, is_ome=False) as tiff:
+            for plane, offset in zip(planes, offsets.tolist(), strict=True):
+                # Going to the page by its offset spares a walk through all the pages before it.
+                tiff.filehandle.seek(offset)
+                tifffile.TiffPage(tiff, index=0).asarray(out=plane, maxworkers=1)
+        return planes
+
+
+_decoding_whole = threading.Lock()
+
+
+def _series(tiff: tifffile.TiffFile, path: Path) -> Any:
+    """The file's one image. A stack written page by page counts as one."""
+    _check_complete(tiff, path)
+    series = tiff.series[0]
+    if len(tiff.series) == 1:
+        return series
+    if any(other.shape != series.shape or other.dtype != series.dtype for other in tiff.series):
+        raise InputError(
+            f"{path} holds {len(tiff.series)} images of different shapes: save one file for each"
+        )
+    pages = [page for other in tiff.series for page in other.pages]
+    return tifffile.TiffPageSeries(pages, (len(tiff.series), *series.shape), series.dtype, "I" + series.axes)
+
+
+def _check_complete(tiff: tifffile.TiffFile, path: Path) -> None:
+    """tifffile keeps what it can of a file that was cut short, which would drop frames in silence."""
+    limits.check_limit(path, "pages", len(tiff.pages), 10 * limits.FRAMES)
+    tiff.filehandle.seek(tiff.pages.next_page_offset)
+    dangling = any(tiff.filehandle.read(tiff.tiff.offsetsize))
+    promised = (tiff.imagej_metadata or {}).get("images", 1) * tiff.pages.first.size
+    if dangling or tiff.series[0].size < promised:
+        raise InputError(f"{path} is truncated or damaged after page {len(tiff.pages)}")
+
+
+def _page_offsets(series: Any, path: Path) -> list[int]:
+    pages = list(series.pages)
+    if any(page is None or page.parent is not series.parent for page in pages):
+        raise InputError(f"{path} is truncated, or keeps some of its planes in other files")
+    for number, page in enumerate(pages, 1):
+        if (
+            max(map(sum, zip(page.dataoffsets, page.databytecounts, strict=True)))
+            > page.parent.filehandle.size
+        ):
+            raise InputError(f"{path} is truncated in page {number}")
+    return [page.offset for page in pages]
+
+
+def _voxel_size(tiff: tifffile.TiffFile) -> tuple[dict[str, float], str | None]:
+    """The size along each axis that the file states, and its unit. A printer's dots per inch are ignored."""
+    if tiff.is_ome and tiff.ome_metadata:
+        pixels = ElementTree.fromstring(tiff.ome_metadata).find(".//{*}Pixels")
+        stated = {} if pixels is None else pixels.attrib
+        sizes = {
+            axis: float(stated[key]) * _MICROMETRES.get(stated.get(f"{key}Unit", "µm"), 1.0)
+            for axis in "ZYX"
+            if (key := f"PhysicalSize{axis}") in stated
+        }
+        return sizes, "micrometer" if sizes else None
+    imagej = tiff.imagej_metadata or {}
+    if "unit" not in imagej and "spacing" not in imagej:
+        return {}, None
+    across, down = tiff.pages.first.resolution
+    scale = _MICROMETRES.get(imagej.get("unit", ""))
+    sizes = {"Z": abs(float(imagej.get("spacing", 1))), "Y": 1 / (down or 1), "X": 1 / (across or 1)}
+    return {axis: size * (scale or 1) for axis, size in sizes.items()}, "micrometer" if scale else None
