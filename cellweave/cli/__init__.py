@@ -4,6 +4,7 @@ Every verb is imported to build the help, so each imports the heavy libraries in
 """
 
 import argparse
+import logging
 import pkgutil
 import sys
 from collections.abc import Sequence
@@ -31,6 +32,9 @@ def build_parser() -> argparse.ArgumentParser:
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command and return its exit status."""
     arguments = build_parser().parse_args(argv)
+    # These log each oddity of a damaged file, around the one message that we give.
+    for library in ("tifffile", "roifile"):
+        logging.getLogger(library).setLevel(logging.CRITICAL)
     try:
         from cellweave._runtime import on_first_compile
 

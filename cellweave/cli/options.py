@@ -15,6 +15,15 @@ def add_images(parser: argparse.ArgumentParser, required: bool = False) -> None:
     parser.add_argument("--images", type=Path, nargs="+", required=required, metavar="PATH", help=what)
 
 
+def add_result(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("result", type=Path, metavar="DIR", help="a result folder")
+
+
+def add_result_masks(parser: argparse.ArgumentParser) -> None:
+    what = "the cells' label images, if the run read a table or they have moved"
+    parser.add_argument("--masks", type=Path, nargs="+", metavar="PATH", help=what)
+
+
 def add_spacing(parser: argparse.ArgumentParser) -> None:
     what = "a pixel's size along (z) y x (default: from the file, else 1)"
     parser.add_argument("--spacing", type=float, nargs="+", metavar="SIZE", help=what)

@@ -12,8 +12,7 @@ _LISTED = 30
 
 def summary(tracks: "Tracks") -> str:
     """The counts, the share of cells linked in each pair, and the pairs that could not be linked."""
-    run, links = tracks.run, tracks.links
-    frames = run.get("frames") or tracks.cells["frame"].unique().tolist()
+    run, links, frames = tracks.run, tracks.links, tracks.frames
     position = {number: index for index, number in enumerate(frames)}
     bridges = (links["target_frame"].map(position) - links["source_frame"].map(position) > 1).sum()
     mothers = tracks.tracks["parent_track_id"]

@@ -83,7 +83,8 @@ def measure(mask: np.ndarray, image: np.ndarray | None = None, origin: Sequence[
     pixels = _read_only(image).reshape(*shape, channels)
     corner = np.array((0, 0, 0, *origin)[-3:], np.float64)
     capacity = min(max(_CAPACITY, 2 * shape[2]), mask.size + shape[2])
-    parts, row = [], 0
+    parts: list[Regions] = []
+    row = 0
     while not parts or row < shape[0] * shape[1]:
         slots = np.zeros(1 << (2 * capacity).bit_length(), np.int32)
         label, sums = np.empty(capacity, np.int64), np.empty((capacity, _GEOMETRY + 2 * channels))

@@ -200,3 +200,16 @@ def _areas(table: pd.DataFrame, where: object, used: dict[str, str]) -> np.ndarr
         refuse(table, name, where, areas <= 0, "a size above 0")
         return areas
     return np.full(len(table), np.nan)
+
+
+def identifiers(names: Sequence[str]) -> list[str]:
+    """Names that are safe as XML attributes and as folders, and differ in more than letter case."""
+    taken, result = set(), []
+    for index, name in enumerate(names):
+        key = re.sub(r"\W", "_", name[:100], flags=re.ASCII)
+        key = key if key[:1].isalpha() else f"column_{key}"
+        while key.lower() in taken:
+            key = f"{key}_{index}"
+        taken.add(key.lower())
+        result.append(key)
+    return result

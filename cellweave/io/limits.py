@@ -4,6 +4,7 @@ from cellweave.errors import InputError
 
 FRAME_BYTES = 8 << 30
 FRAMES = 1_000_000
+PLANES = 10_000_000
 TABLE_BYTES = 16 << 30
 TABLE_COLUMNS = 20_000
 ROI_BYTES = 16 << 20

@@ -53,7 +53,7 @@ def read_run(folder: Path) -> dict[str, Any]:
 
 def read_result(folder: Path) -> tuple[pd.DataFrame, pd.DataFrame, dict[str, Any]]:
     """The cells, the links and the record of the run."""
-    run, path = read_run(folder), folder / "cells.csv"
+    run, path, links = read_run(folder), folder / "cells.csv", folder / "links.csv"
     cells = read_table(path)
     for name in ("frame", "label", "y", "x", "area"):
         if name not in cells:
@@ -61,19 +61,20 @@ def read_result(folder: Path) -> tuple[pd.DataFrame, pd.DataFrame, dict[str, Any
     for name in cells.columns.intersection(["frame", "label", "z", "y", "x"]):
         cells[name] = numbers(cells, name, path, whole=name in ("frame", "label"))
     cells["area"] = np.nan if cells["area"].isna().all() else numbers(cells, "area", path)
-    return cells, read_links(folder / "links.csv"), run
+    return cells, link_table(read_table(links), links), run
 
 
-def read_links(path: Path) -> pd.DataFrame:
-    """A table of links. Without a probability column, every link is certain."""
-    table = read_table(path)
+def link_table(table: pd.DataFrame, where: object) -> pd.DataFrame:
+    """The checked columns of a table of links. Without a probability column, every link is certain."""
     names = {plain_name(name): name for name in table.columns}
     links = {}
     for key in LINK_COLUMNS:
         if (name := names.get(plain_name(key))) is not None:
-            links[key] = numbers(table, name, path, whole=key != "probability")
+            links[key] = numbers(table, name, where, whole=key != "probability")
         elif key == "probability":
             links[key] = np.ones(len(table))
         else:
-            raise InputError(f"{path} has no column {key!r}; a links table has {', '.join(LINK_COLUMNS[:4])}")
+            raise InputError(
+                f"{where} has no column {key!r}; a links table has {', '.join(LINK_COLUMNS[:4])}"
+            )
     return pd.DataFrame(links, index=table.index, copy=False)

@@ -20,6 +20,52 @@ class Outline(NamedTuple):
     position: int  # the slice or frame that ImageJ noted, from 1; 0 if none
 
 
+class RoiSets:
+    """One set a frame, or one set for a whole stack, in which ImageJ notes each ROI's slice."""
+
+    ndim = 2
+
+    def __init__(self, paths: list[Path]) -> None:
+        self.paths = paths
+        self._stacked = _by_position(read_outlines(paths[0]), paths[0]) if len(paths) == 1 else []
+
+    def __len__(self) -> int:
+        return len(self._stacked or self.paths)
+
+    def where(self, index: int) -> str:
+        return f"{self.paths[0]}, frame {index}" if self._stacked else str(self.paths[index])
+
+    def outlines(self, index: int) -> list[Outline]:
+        return self._stacked[index] if self._stacked else read_outlines(self.paths[index])
+
+
+class RoiMasks(RoiSets):
+    """The sets as label images, just large enough for every outline."""
+
+    def __init__(self, paths: list[Path]) -> None:
+        super().__init__(paths)
+        corner = np.ones(2)
+        for index in range(len(self)):
+            rings = [ring for outline in self.outlines(index) for ring in outline.rings]
+            corner = np.concatenate([corner[None], *rings]).max(axis=0)
+        self._shape = (int(corner[1]) + 1, int(corner[0]) + 1)
+        limits.check_limit(
+            paths[0], "bytes in a frame", 4 * self._shape[0] * self._shape[1], limits.FRAME_BYTES
+        )
+
+    def __getitem__(self, index: int) -> np.ndarray:
+        return paint_outlines(self.outlines(index), self._shape)
+
+
+def _by_position(outlines: list[Outline], path: Path) -> list[list[Outline]]:
+    last = max((outline.position for outline in outlines), default=1)
+    limits.check_limit(path, "frames", last, limits.FRAMES)
+    frames: list[list[Outline]] = [[] for _ in range(max(last, 1))]
+    for outline in outlines:
+        frames[max(outline.position, 1) - 1].append(outline)
+    return frames
+
+
 def read_outlines(path: Path) -> list[Outline]:
     """The ROIs of a .zip or .roi file, in stored order. Each point of a multi-point ROI counts as one."""
     with reading(path, "an ImageJ ROI set"):

@@ -1,5 +1,6 @@
 """TIFF, ImageJ TIFF and OME-TIFF, read one frame at a time."""
 
+import json
 import math
 import threading
 from pathlib import Path
@@ -86,12 +87,25 @@ def _series(tiff: tifffile.TiffFile, path: Path) -> Any:
 
 def _check_complete(tiff: tifffile.TiffFile, path: Path) -> None:
     """tifffile keeps what it can of a file that was cut short, which would drop frames in silence."""
-    limits.check_limit(path, "pages", len(tiff.pages), 10 * limits.FRAMES)
-    tiff.filehandle.seek(tiff.pages.next_page_offset)
-    dangling = any(tiff.filehandle.read(tiff.tiff.offsetsize))
-    promised = (tiff.imagej_metadata or {}).get("images", 1) * tiff.pages.first.size
-    if dangling or tiff.series[0].size < promised:
+    first, ome, promised = tiff.pages.first, _ome_pixels(tiff), 0
+    if ome:
+        planes = math.prod(int(ome.get(f"Size{axis}", 1)) for axis in "ZCT")
+        limits.check_limit(path, "planes", planes, limits.PLANES)
+    elif tiff.imagej_metadata:
+        promised = tiff.imagej_metadata.get("images", 1) * first.size
+    elif (first.shaped_description or "").startswith("{") and len(tiff.pages) > 1:
+        promised = math.prod(json.loads(first.description)["shape"])
+    limits.check_limit(path, "planes", max(len(tiff.pages), promised // first.size), limits.PLANES)
+    tiff.filehandle.seek(tiff.pages.next_page_offset or 0)
+    ends_properly = tiff.filehandle.read(tiff.tiff.offsetsize) == bytes(tiff.tiff.offsetsize)
+    if not ends_properly or tiff.series[0].size < promised:
         raise InputError(f"{path} is truncated or damaged after page {len(tiff.pages)}")
+
+
+def _ome_pixels(tiff: tifffile.TiffFile) -> dict[str, str]:
+    """What an OME-TIFF states of its first image."""
+    pixels = ElementTree.fromstring(tiff.ome_metadata or "<none/>").find(".//{*}Pixels")
+    return {} if pixels is None else pixels.attrib
 
 
 def _page_offsets(series: Any, path: Path) -> list[int]:
@@ -109,9 +123,7 @@ def _page_offsets(series: Any, path: Path) -> list[int]:
 
 def _voxel_size(tiff: tifffile.TiffFile) -> tuple[dict[str, float], str | None]:
     """The size along each axis that the file states, and its unit. A printer's dots per inch are ignored."""
-    if tiff.is_ome and tiff.ome_metadata:
-        pixels = ElementTree.fromstring(tiff.ome_metadata).find(".//{*}Pixels")
-        stated = {} if pixels is None else pixels.attrib
+    if stated := _ome_pixels(tiff):
         sizes = {
             axis: float(stated[key]) * _MICROMETRES.get(stated.get(f"{key}Unit", "µm"), 1.0)
             for axis in "ZYX"

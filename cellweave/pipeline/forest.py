@@ -66,6 +66,20 @@ def grow_forest(cells: pd.DataFrame, source: np.ndarray, target: np.ndarray) -> 
     return Forest(previous, track, lineage[track - 1], first)
 
 
+def unbroken_tracks(
+    time: np.ndarray, source: np.ndarray, target: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Tracks that end at gaps too: each cell's id, and rows of id, first time, last time and parent."""
+    continues = (np.bincount(source)[source] == 1) & (time[target] - time[source] == 1)
+    start = np.arange(len(time))
+    start[target[continues]] = source[continues]
+    ids, first = _number_trees(start)
+    parent = np.zeros(len(time), np.int64)
+    parent[target] = ids[source]
+    last = time[first] + np.bincount(ids)[1:] - 1
+    return ids, np.column_stack([ids[first], time[first], last, parent[first]])
+
+
 def _number_trees(parent: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each node's tree, counted from 1, and the roots. A root is its own parent."""
     is_root = parent == np.arange(len(parent))

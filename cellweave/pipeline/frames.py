@@ -15,10 +15,9 @@ from cellweave.errors import InputError
 from cellweave.features.measure import Regions, measure
 from cellweave.io.cells import read_cells
 from cellweave.io.images import Images, open_images
-from cellweave.io.limits import FRAMES, check_limit
 from cellweave.io.masks import Masks, open_masks
 from cellweave.io.paths import as_paths, describe_files, kind_of, list_files
-from cellweave.io.rois import Outline, measure_outlines, paint_outlines, read_outlines
+from cellweave.io.rois import RoiSets, measure_outlines, paint_outlines
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,17 +100,20 @@ class Frames(Sequence[Frame]):
         self.images = images = open_images(images, ndim=self.ndim, count=len(self))
         if images.ndim != self.ndim:
             raise InputError(f"{images.where(0)} is {images.ndim}D, but the cells are {self.ndim}D")
-        first, last = self.numbers[0], self.numbers[-1]
-        if len(images) == len(self):
-            self._image_index = range(len(self))
-        elif self.kind == "table" and len(images) == last - first + 1:
-            self._image_index = [number - first for number in self.numbers]
-        elif self.kind == "table" and first >= 0 and len(images) > last and first != 1:
-            self._image_index = self.numbers
-        else:
-            raise InputError(
-                f"there are {len(self)} frames of cells ({first} to {last}) but {len(images)} images"
-            )
+        self._image_index = frame_positions(self.numbers, len(images), "images", exact=self.kind != "table")
+
+
+def frame_positions(numbers: list[int], count: int, what: str, *, exact: bool) -> Sequence[int]:
+    """Where each numbered frame is among `count` images. Unless `exact`, some frames may have no cells."""
+    first, last = numbers[0], numbers[-1]
+    if count == len(numbers):
+        return range(count)
+    if not exact and count == last - first + 1:
+        return [number - first for number in numbers]
+    # With room to spare, a table that starts at 1 may count from 0 or from 1.
+    if not exact and count > last and first >= 0 and first != 1:
+        return numbers
+    raise InputError(f"there are {len(numbers)} frames of cells ({first} to {last}) but {count} {what}")
 
 
 class _TableFrames(Frames):
@@ -169,11 +171,9 @@ class _RoiFrames(Frames):
     kind = "rois"
 
     def __init__(self, sources: list[Path]) -> None:
+        self._sets = RoiSets(sources)
+        super().__init__(range(len(self._sets)), 2, sources)
         self._tables: dict[int, pd.DataFrame] = {}
-        self._stacked: list[list[Outline]] = []
-        if len(sources) == 1:
-            self._stacked = _by_position(read_outlines(sources[0]), sources[0])
-        super().__init__(range(len(self._stacked or sources)), 2, sources)
 
     def cells(self, index: int) -> pd.DataFrame:
         return self._tables[index] if index in self._tables else self._read(index).cells
@@ -182,17 +182,11 @@ class _RoiFrames(Frames):
         super()._attach(images)
         self.has_masks = True
 
-    def mask(self, index: int, shape: tuple[int, ...]) -> np.ndarray:
-        return paint_outlines(self._outlines(index), shape)
-
-    def _outlines(self, index: int) -> list[Outline]:
-        return self._stacked[index] if self._stacked else read_outlines(self.sources[index])
-
     def _read(self, index: int) -> Frame:
         image, mask = self._image(index), None
         if image is not None or index not in self._tables:
-            outlines = self._outlines(index)
-            cells = measure_outlines(outlines, self.sources[0 if self._stacked else index])
+            outlines = self._sets.outlines(index)
+            cells = measure_outlines(outlines, self._sets.where(index))
             if image is not None:
                 mask = paint_outlines(outlines, image.shape[:-1])
                 regions = measure(mask, image)
@@ -206,16 +200,6 @@ def _intensity_columns(means: np.ndarray) -> dict[str, np.ndarray]:
     if means.shape[1] == 1:
         return {"intensity": means[:, 0]}
     return {f"intensity_{channel}": column for channel, column in enumerate(means.T)}
-
-
-def _by_position(outlines: list[Outline], path: Path) -> list[list[Outline]]:
-    """One ROI set for a whole stack: ImageJ notes each ROI's slice."""
-    last = max((outline.position for outline in outlines), default=1)
-    check_limit(path, "frames", last, FRAMES)
-    frames: list[list[Outline]] = [[] for _ in range(max(last, 1))]
-    for outline in outlines:
-        frames[max(outline.position, 1) - 1].append(outline)
-    return frames
 
 
 def open_frames(inputs: Any, *, images: Any = None, spacing: Sequence[float] | None = None) -> Frames:

@@ -4,16 +4,20 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
+from cellweave.errors import InputError
 from cellweave.io.atomic import output_folder
 from cellweave.io.columns import cell_order, unclashed
 from cellweave.io.paths import PathLike
 from cellweave.io.results import LINK_COLUMNS, read_result, write_result
 from cellweave.pipeline.forest import Forest, grow_forest, link_rows
+
+if TYPE_CHECKING:
+    import networkx
 
 _IDS = ("track_id", "lineage_id")
 
@@ -66,9 +70,52 @@ class Tracks:
         """Write the four files into a folder from `output_folder`, to which the caller may add its own."""
         write_result(stage, {"cells": self.cells, "links": self.links, "tracks": self.tracks}, self.run)
 
+    def export(self, format: str, path: PathLike, *, masks: Any = None, progress: bool = False) -> None:
+        """Write "ctc", "geff" or "trackmate". `masks` stands in for the run's own label images."""
+        from cellweave.pipeline.export import EXPORTS
+
+        if format not in EXPORTS:
+            raise InputError(f"unknown format {format!r}; the formats are {', '.join(EXPORTS)}")
+        EXPORTS[format](self, Path(path), masks, progress)
+
+    def to_networkx(self) -> "networkx.DiGraph":
+        """Nodes are (frame, label) with the columns of `cells`. Edges point forward, with a probability."""
+        import networkx
+
+        nodes = list(zip(self.cells["frame"].tolist(), self.cells["label"].tolist(), strict=True))
+        graph = networkx.DiGraph()
+        graph.add_nodes_from(zip(nodes, self.cells.to_dict("records"), strict=True))
+        links = zip(
+            self.source.tolist(), self.target.tolist(), self.links["probability"].tolist(), strict=True
+        )
+        graph.add_weighted_edges_from(((nodes[a], nodes[b], p) for a, b, p in links), weight="probability")
+        return graph
+
+    def to_napari(self) -> tuple[np.ndarray, dict[str, Any]]:
+        """The data and options of a tracks layer: `viewer.add_tracks(data, **options)`."""
+        order = np.argsort(self.forest.track, kind="stable")
+        probability = np.ones(len(order))
+        probability[self.target] = self.links["probability"]
+        daughters = self.tracks.loc[self.tracks["parent_track_id"] > 0, ["track_id", "parent_track_id"]]
+        options = {
+            "graph": {track: [parent] for track, parent in daughters.to_numpy().tolist()},
+            "features": {"lineage_id": self.forest.lineage[order], "probability": probability[order]},
+            "scale": (1.0, *self.spacing),
+        }
+        return self.cells[["track_id", "frame", *self.axes]].to_numpy(np.float64)[order], options
+
     @property
     def axes(self) -> list[str]:
         return [axis for axis in "zyx" if axis in self.cells]
+
+    @cached_property
+    def frames(self) -> list[int]:
+        """Every frame's number, with the frames that hold no cells."""
+        return sorted({*self.run.get("frames", ()), *self.cells["frame"].unique().tolist()})
+
+    @property
+    def spacing(self) -> tuple[float, ...]:
+        return tuple(self.run.get("spacing") or [1.0] * len(self.axes))
 
     @cached_property
     def tracks(self) -> pd.DataFrame:

@@ -1,0 +1,111 @@
+"""Scores of a result against known links. docs/results.md defines each."""
+
+from typing import Any
+
+import numpy as np
+
+from cellweave.evaluation.truth import Truth, read_truth
+from cellweave.pipeline.forest import unbroken_tracks
+from cellweave.pipeline.tracks import Tracks
+
+Scores = dict[str, float | int | None]
+
+# py-ctcmetrics compares every cell of a frame with every cell of the next, at a byte a pair.
+CTC_CELLS_IN_A_FRAME = 30_000
+
+
+def evaluate(tracks: Tracks, truth: Any, *, masks: Any = None) -> Scores:
+    """Score `tracks` against a table of links, its path, or a Cell Tracking Challenge folder.
+
+    A score is None where it is undefined, such as division F1 with no divisions on either side.
+    """
+    known = read_truth(tracks, truth, masks)
+    source, target = tracks.source[known.judged], tracks.target[known.judged]
+    return _link_scores(known, source, target) | _ctc_scores(known, source, target)
+
+
+def _ratio(part: Any, whole: Any, scale: float = 1) -> float | None:
+    return scale * float(part) / float(whole) if whole else None
+
+
+def _link_scores(truth: Truth, source: np.ndarray, target: np.ndarray) -> Scores:
+    count, cells = len(truth.time), len(truth.result_time)
+    # A cell that covers several true ones stands for none of them.
+    alone = np.append(np.bincount(truth.found + 1, minlength=cells + 1)[1:] == 1, False)[truth.found]
+    true_cell = np.full(cells, -1)
+    true_cell[truth.found[alone]] = np.flatnonzero(alone)
+    first, second = true_cell[source], true_cell[target]
+    keys, true_keys = (
+        np.where((first < 0) | (second < 0), -1, first * count + second),
+        truth.source * count + truth.target,
+    )
+    right, recalled = np.isin(keys, true_keys), np.isin(true_keys, keys)
+    near = truth.result_time[target] - truth.result_time[source] == 1
+    true_near = truth.time[truth.target] - truth.time[truth.source] == 1
+    hits, bridged = (right & near).sum(), (right & ~near).sum()
+
+    # With one spare entry, so that a true cell that was not found (-1) has no links.
+    successors, predecessors = (
+        np.bincount(rows, minlength=cells + 1)[truth.found] for rows in (source, target)
+    )
+    true_successors, true_predecessors = (
+        np.bincount(rows, minlength=count) for rows in (truth.source, truth.target)
+    )
+    exact = (
+        alone & (successors == true_successors) & (np.bincount(first[right], minlength=count) == successors)
+    )
+    early = truth.future_known & (truth.time < truth.time.max())
+    late = truth.past_known & (truth.time > truth.time.min())
+    events = np.concatenate([true_successors[early] == 0, true_predecessors[late] == 0])
+    claimed = np.concatenate([(alone & (successors == 0))[early], (alone & (predecessors == 0))[late]])
+    divisions, claimed_divisions = int((true_successors > 1).sum()), (np.bincount(source) > 1).sum()
+    return {
+        "link_precision": _ratio(hits, near.sum()),
+        "link_recall": _ratio(hits, true_near.sum()),
+        "link_f1": _ratio(2 * hits, near.sum() + true_near.sum()),
+        "wrong_links": int(near.sum() - hits),
+        "missed_links": int(true_near.sum() - hits),
+        "bridge_f1": _ratio(2 * bridged, (~near).sum() + (~true_near).sum()),
+        "wrong_bridges": int((~near).sum() - bridged),
+        "division_f1": _ratio(2 * (exact & (true_successors > 1)).sum(), divisions + claimed_divisions),
+        "true_divisions": divisions,
+        "fp_percent": _ratio((~right).sum(), len(right), 100),
+        "fn_percent": _ratio((~recalled).sum(), len(recalled), 100),
+        "id_swaps": int(
+            (~right & (keys >= 0) & (true_successors[first] > 0) & (true_predecessors[second] > 0)).sum()
+        ),
+        "ade_percent": _ratio((events != claimed).sum(), events.sum(), 100),
+        "accuracy": _ratio(exact[early].sum(), early.sum()),
+    }
+
+
+def _ctc_scores(truth: Truth, source: np.ndarray, target: np.ndarray) -> Scores:
+    from ctc_metrics.metrics import det, lnk, tra
+    from ctc_metrics.utils.representations import count_acyclic_graph_correction_operations
+
+    times = np.concatenate([truth.time, truth.result_time])
+    largest = max(np.bincount(truth.time).max(), np.bincount(truth.result_time, minlength=1).max())
+    # The Challenge's graphs have no merges.
+    if largest > CTC_CELLS_IN_A_FRAME or len(np.unique(truth.target)) < len(truth.target):
+        return dict.fromkeys(("TRA", "DET", "LNK"))
+    true_ids, true_table = unbroken_tracks(truth.time, truth.source, truth.target)
+    ids, table = unbroken_tracks(truth.result_time, source, target)
+    matched = truth.found >= 0
+
+    def by_frame(values: np.ndarray, time: np.ndarray) -> list[np.ndarray]:
+        return np.split(values, np.searchsorted(time, np.arange(1, times.max() + 1)))
+
+    counts = count_acyclic_graph_correction_operations(
+        true_table,
+        table,
+        # The library takes each frame's labels to be sorted.
+        [np.sort(own) for own in by_frame(true_ids, truth.time)],
+        [np.sort(own) for own in by_frame(ids, truth.result_time)],
+        by_frame(true_ids[matched], truth.time[matched]),
+        by_frame(ids[truth.found[matched]], truth.time[matched]),
+    )
+    return {
+        "TRA": tra(**counts)[0],
+        "DET": det(**counts),
+        "LNK": lnk(**counts) if len(truth.source) else None,
+    }

@@ -1,0 +1,154 @@
+"""Known links, and how their cells correspond to a result's."""
+
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from cellweave._runtime import thread_map
+from cellweave.errors import InputError
+from cellweave.features.measure import Regions, measure
+from cellweave.io import ctc
+from cellweave.io.columns import refuse
+from cellweave.io.masks import open_masks
+from cellweave.io.paths import list_files
+from cellweave.io.results import LINK_COLUMNS, link_table
+from cellweave.io.tables import read_table
+from cellweave.pipeline.forest import CellIndex
+from cellweave.pipeline.frames import frame_positions
+from cellweave.pipeline.result_masks import ResultMasks, has_stored_masks
+from cellweave.pipeline.tracks import Tracks
+
+
+class Truth(NamedTuple):
+    """True cells in order of time, and links between them. Time counts frames from 0, skipping none."""
+
+    time: np.ndarray
+    source: np.ndarray
+    target: np.ndarray
+    found: np.ndarray  # each true cell's row in the result, or -1
+    result_time: np.ndarray  # of each of the result's cells
+    judged: np.ndarray  # for each of the result's links, whether the truth decides it
+    future_known: np.ndarray  # for each true cell, whether the truth says what follows it
+    past_known: np.ndarray
+
+
+def read_truth(tracks: Tracks, truth: Any, masks: Any = None) -> Truth:
+    if isinstance(truth, pd.DataFrame):
+        return _from_links(tracks, truth, "the truth")
+    path = Path(truth)
+    return _from_ctc(tracks, path, masks) if path.is_dir() else _from_links(tracks, read_table(path), path)
+
+
+def _from_links(tracks: Tracks, table: pd.DataFrame, where: object) -> Truth:
+    """The true cells are the result's. Label 0 stands for no partner there, and -1 for none anywhere."""
+    links, index, count = link_table(table, where), CellIndex(tracks.cells), len(tracks.cells)
+    ends = []
+    for end in ("source", "target"):
+        labels = links[f"{end}_label"].to_numpy()
+        ends.append(index.find(links[f"{end}_frame"].to_numpy(), labels))
+        refuse(links, f"{end}_label", where, (ends[-1] < 0) & (labels > 0), "a cell of the result")
+    source, target = ends
+    real = (source >= 0) & (target >= 0)
+    backward = real & (links["target_frame"] <= links["source_frame"]).to_numpy()
+    refuse(links, "target_frame", where, backward, "a frame after the source's")
+    if not real.any():
+        raise InputError(f"{where} holds no links")
+    time = np.searchsorted(tracks.frames, tracks.cells["frame"])
+
+    def named(rows: np.ndarray, among: np.ndarray) -> np.ndarray:
+        # A truth that never says "no partner" is complete: a link that it lacks is wrong.
+        return np.isin(np.arange(count), rows[among]) | real.all()
+
+    future, past = named(source, source >= 0), named(target, target >= 0)
+    # "No partner in the next frame" does not settle a link across a gap.
+    final = real | (links[LINK_COLUMNS[1]] < 0).to_numpy() | (links[LINK_COLUMNS[3]] < 0).to_numpy()
+    judged = np.where(
+        time[tracks.target] - time[tracks.source] == 1,
+        future[tracks.source] | past[tracks.target],
+        named(source, final)[tracks.source] | named(target, final)[tracks.target],
+    )
+    source, target = np.divmod(np.unique(source[real] * count + target[real]), count)
+    return Truth(time, source, target, np.arange(count), time, judged, future, past)
+
+
+def _from_ctc(tracks: Tracks, folder: Path, masks: Any) -> Truth:
+    table = ctc.find_track_table(folder)
+    parents, markers = ctc.read_parents(table), open_masks(list_files([table.parent], ["images"]))
+    if markers.ndim != len(tracks.axes):
+        raise InputError(f"the truth in {folder} is {markers.ndim}D, but the cells are {len(tracks.axes)}D")
+    exact = tracks.run.get("input_kind") != "table"
+    positions = np.array(frame_positions(tracks.frames, len(markers), "true masks", exact=exact))
+    result_time = positions[np.searchsorted(tracks.frames, tracks.cells["frame"])]
+    stored = ResultMasks(tracks, masks) if masks is not None or has_stored_masks(tracks) else None
+    if stored is not None and len(stored) != len(markers):
+        raise InputError(f"there are {len(stored)} masks but {len(markers)} true masks")
+    numbered, points = np.arange(1, len(tracks.cells) + 1), tracks.cells[tracks.axes].to_numpy()
+
+    def match(index: int) -> tuple[np.ndarray, np.ndarray]:
+        marker = markers[index]
+        regions = measure(marker)
+        if stored is None:
+            begin, end = np.searchsorted(result_time, [index, index + 1])
+            found = _match_points(marker, regions, points[begin:end])
+            return regions.label, np.where(found < 0, -1, found + begin)
+        painted = stored.painted(index, numbered)
+        if painted.shape != marker.shape:
+            raise InputError(
+                f"{markers.where(index)} has shape {marker.shape}, but the mask has {painted.shape}"
+            )
+        return regions.label, _match_masks(marker, regions, painted)
+
+    labels, found = zip(*thread_map(match, range(len(markers))), strict=True)
+    time = np.repeat(np.arange(len(markers)), [len(own) for own in labels])
+    if not len(time):
+        raise InputError(f"the masks in {table.parent} hold no cells")
+    known = np.ones(len(time), bool)
+    links = _ctc_links(time, np.concatenate(labels), parents)
+    return Truth(
+        time, *links, np.concatenate(found), result_time, np.ones(len(tracks.links), bool), known, known
+    )
+
+
+def _match_masks(marker: np.ndarray, regions: Regions, painted: np.ndarray) -> np.ndarray:
+    """The cell that covers more than half of each marker, which is the Challenge's test."""
+    inside = (marker > 0) & (painted > 0)
+    width = int(painted.max(initial=0)) + 1
+    region = np.searchsorted(regions.label, marker[inside].astype(np.int64))
+    pairs, pixels = np.unique(region * width + painted[inside], return_counts=True)
+    region, cell = np.divmod(pairs, width)
+    covers, found = 2 * pixels > regions.area[region], np.full(len(regions.label), -1)
+    found[region[covers]] = cell[covers] - 1
+    return found
+
+
+def _match_points(marker: np.ndarray, regions: Regions, points: np.ndarray) -> np.ndarray:
+    """Of the points on each marker, the nearest to its centre."""
+    pixels = np.rint(np.clip(points, -1, marker.shape)).astype(np.int64)
+    rows = np.flatnonzero(((pixels >= 0) & (pixels < marker.shape)).all(axis=1))
+    labels = marker[tuple(pixels[rows].T)].astype(np.int64)
+    rows, region = rows[labels > 0], np.searchsorted(regions.label, labels[labels > 0])
+    order = np.argsort(np.linalg.norm(points[rows] - regions.centroid[region], axis=1))
+    hit, nearest = np.unique(region[order], return_index=True)
+    found = np.full(len(regions.label), -1)
+    found[hit] = rows[order][nearest]
+    return found
+
+
+def _ctc_links(
+    time: np.ndarray, labels: np.ndarray, parents: dict[int, int]
+) -> tuple[np.ndarray, np.ndarray]:
+    """Join each label's successive cells, and each track's first cell to its parent's last one before it."""
+    order = np.argsort(labels, kind="stable")
+    labels = labels[order]
+    same = labels[1:] == labels[:-1]
+    mothers, daughters = [], []
+    for child, parent in parents.items():
+        first, begin, end = np.searchsorted(labels, [child, parent, parent + 1])
+        if first < len(labels) and labels[first] == child:
+            earlier = np.searchsorted(time[order[begin:end]], time[order[first]])
+            if earlier:
+                mothers.append(begin + earlier - 1)
+                daughters.append(first)
+    return np.append(order[:-1][same], order[mothers]), np.append(order[1:][same], order[daughters])
