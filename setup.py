@@ -1,10 +1,6 @@
-"""Builds the Cython assignment solver. Everything else is in pyproject.toml."""
+"""Builds the Cython assignment solvers. Everything else is in pyproject.toml."""
 
 from Cython.Build import cythonize
-from setuptools import Extension, setup
+from setuptools import setup
 
-setup(
-    ext_modules=cythonize(
-        [Extension("cellweave.engine._solver", ["cellweave/engine/_solver.pyx"])], build_dir="build"
-    )
-)
+setup(ext_modules=cythonize("cellweave/engine/*.pyx", build_dir="build"))
