@@ -41,6 +41,6 @@ def link_and_save(link: Callable[..., "Tracks"], arguments: argparse.Namespace) 
         progress=True,
     )
     tracks.run.setdefault("timings", {})["total"] = time.perf_counter() - start
-    tracks.save(arguments.output)
+    tracks.save(arguments.output, threads=arguments.threads)
     print(summary(tracks))
     print(f"Wrote {arguments.output} in {time.perf_counter() - start:.1f} s.")

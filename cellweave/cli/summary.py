@@ -18,8 +18,8 @@ def summary(tracks: "Tracks") -> str:
     mothers = tracks.tracks["parent_track_id"]
     divisions = mothers[mothers > 0].nunique()
     lines = [
-        f"{len(tracks.cells):,} cells in {len(frames):,} frames: {len(links):,} links "
-        f"({bridges:,} across gaps), {len(tracks.tracks):,} tracks, {divisions:,} divisions."
+        f"Frames: {len(frames):,}. Cells: {len(tracks.cells):,}. Links: {len(links):,} "
+        f"({bridges:,} across gaps). Tracks: {len(tracks.tracks):,}. Divisions: {divisions:,}."
     ]
     pairs = run.get("pairs", [])
     if len(frames) == 1:

@@ -123,6 +123,22 @@ def _find_slot(slots: np.ndarray, label: np.ndarray, value: int) -> int:
 
 
 @helper
+def _run_end(line: np.ndarray, begin: int) -> int:
+    """Where the value at `begin` stops. Eight pixels are compared in one instruction."""
+    end, value = begin, line[begin]
+    while end + 8 <= len(line):
+        same = True
+        for step in range(8):
+            same &= line[np.uint64(end + step)] == value
+        if not same:
+            break
+        end += 8
+    while end < len(line) and line[np.uint64(end)] == value:
+        end += 1
+    return end
+
+
+@helper
 def _add_run(sums: np.ndarray, z: float, y: float, x: float, length: int) -> None:
     """Add `length` pixels from x onward, in closed form."""
     sum_x = length * x + length * (length - 1) // 2
@@ -160,9 +176,8 @@ def _scan(
         z, y = corner[0] + row // height, corner[1] + row % height
         end = 0
         while end < width:
-            begin, value = end, line[np.uint64(end)]
-            while end < width and line[np.uint64(end)] == value:
-                end += 1
+            begin, value = end, line[end]
+            end = _run_end(line, begin)
             if value == 0:
                 continue
             slot = _find_slot(slots, label, np.int64(value))

@@ -24,13 +24,13 @@ def check_folder(path: PathLike, kind: str, inputs: Iterable[PathLike] = ()) -> 
         return set()
     if not folder.is_dir():
         raise InputError(f"{folder} is a file, and the output is a folder: choose another name")
-    if all(is_litter(entry) for entry in folder.iterdir() if not entry.name.startswith(_SCRATCH)):
+    if all(is_litter(entry.name) for entry in folder.iterdir() if not entry.name.startswith(_SCRATCH)):
         return set()
     ours = _manifest(folder, kind)
     replaced = {name.split("/")[0] for name in ours} & {entry.name for entry in folder.iterdir()}
     for name in sorted(replaced):
         for file in _files(folder / name):
-            if file.relative_to(folder).as_posix() not in ours and not is_litter(file):
+            if file.relative_to(folder).as_posix() not in ours and not is_litter(file.name):
                 raise InputError(f"{file} is not ours and would be lost: move it, or choose another output")
     for source in inputs:
         if any(Path(source).resolve().is_relative_to(folder.resolve() / name) for name in replaced):

@@ -9,7 +9,7 @@ import pandas as pd
 from cellweave.errors import InputError
 from cellweave.io import limits
 from cellweave.io.columns import cell_order, cell_table, frame_column, plain_name
-from cellweave.io.tables import read_table
+from cellweave.io.tables import read_table, with_index_columns
 
 
 def read_cells(sources: Sequence[Path | pd.DataFrame]) -> tuple[pd.DataFrame, list[int]]:
@@ -17,7 +17,7 @@ def read_cells(sources: Sequence[Path | pd.DataFrame]) -> tuple[pd.DataFrame, li
 
     Several tables are frames 0, 1, ..., unless they number their own frames.
     """
-    tables = [read_table(source) if isinstance(source, Path) else source for source in sources]
+    tables = [read_table(source) if isinstance(source, Path) else _given(source) for source in sources]
     names = [str(s) if isinstance(s, Path) else f"table {index}" for index, s in enumerate(sources)]
     if len(tables) == 1:
         cells = cell_table(tables.pop(), names[0] if isinstance(sources[0], Path) else "the table")
@@ -33,6 +33,13 @@ def read_cells(sources: Sequence[Path | pd.DataFrame]) -> tuple[pd.DataFrame, li
         raise InputError(f"{names[0]} has a header but no cells")
     limits.check_limit(names[0], "frames", len(numbers), limits.FRAMES)
     return cells, numbers
+
+
+def _given(table: pd.DataFrame) -> pd.DataFrame:
+    if not table.columns.is_unique:
+        raise InputError(f"the table has two columns named {table.columns[table.columns.duplicated()][0]!r}")
+    # The index of a table from `read_table` only places its rows.
+    return table if table.index.name in ("line", "row") else with_index_columns(table)
 
 
 def _number_their_frames(tables: list[pd.DataFrame]) -> bool:

@@ -18,7 +18,7 @@ def _position(axis: str) -> list[str]:
 # In order of preference, in lower case and without punctuation or units.
 _NAMES = {
     "frame": "frame frameid frameindex framenumber section slice t timepoint time imagenumber".split(),  # noqa: SIM905
-    "label": "label id objectnumber cellid spotid objectid labelid cell".split(),  # noqa: SIM905
+    "label": "label id objectnumber cellid spotid objectid labelid".split(),  # noqa: SIM905
     "z": _position("z"),
     "y": _position("y"),
     "x": _position("x"),
@@ -173,11 +173,12 @@ def _labels(table: pd.DataFrame, frames: np.ndarray, where: object, used: dict[s
         if not _is_text(table[name]):
             used["label"] = name
             return numbers(table, name, where, whole=True)
-    # ImageJ numbers its rows from 1, in a first column with no name.
-    first = table.iloc[:, 0]
-    if not str(first.name).strip() and first.dtype.kind in "iu" and first.is_unique and not (first < 1).any():
-        used["label"] = table.columns[0]
-        return first.to_numpy(np.int64)
+    # ImageJ numbers its rows from 1, in a column with no name. pandas does so from 0.
+    for name, column in table.items():
+        numbered = not str(name).strip() and column.dtype.kind in "iuf" and column.is_unique
+        if numbered and ((column >= 1) & (column % 1 == 0)).all():
+            used["label"] = name
+            return numbers(table, name, where, whole=True)
     return pd.Series(frames).groupby(frames).cumcount().to_numpy() + 1
 
 

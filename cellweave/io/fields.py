@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from cellweave.errors import InputError
 
-_MISSING = ["", "NA", "N/A", "#N/A", "NaN", "nan", "null", "NULL", "None"]
+_MISSING = ["", "NA", "N/A", "n/a", "NaN", "nan", "null", "NULL", "None", "#N/A", "#DIV/0!", "#NUM!"]
 _FORMULA = r"'*[=+\-@\t\r]"
 _POINT = r"^[-+]?(\d{1,3}([, '’]\d{3})+|\d*)(\.\d*)?([eE][-+]?\d+)?$"  # noqa: RUF001
 _COMMA = r"^[-+]?(\d{1,3}([. '’]\d{3})+|\d*)(,\d*)?([eE][-+]?\d+)?$"  # noqa: RUF001

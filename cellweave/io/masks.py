@@ -9,6 +9,8 @@ import numpy as np
 from cellweave.errors import InputError
 from cellweave.io.images import Images
 
+NOT_A_MASK = "so it looks like a picture and not a label image: make masks with `cellweave segment`"
+
 
 class Masks(Sequence[np.ndarray]):
     """Frames of shape ([z,] y, x), in which 0 is the background."""
@@ -82,14 +84,18 @@ def _has_one_value(labels: np.ndarray) -> bool:
 
 
 def _from_colours(pixels: np.ndarray, where: str) -> np.ndarray:
+    """Grey that was saved as RGB, or flat colours on black, of which each patch is a cell."""
     if pixels.shape[-1] in (3, 4):
         red, green, blue = (pixels[..., channel] for channel in range(3))
         if np.array_equal(red, green) and np.array_equal(red, blue):
             return np.ascontiguousarray(red)
-    raise InputError(
-        f"{where} has {pixels.shape[-1]} colour channels, so it is a picture and not a label image: "
-        "save the masks in grey, or make some with `cellweave segment`"
-    )
+        colours = red.astype(np.int64) << 32 | green.astype(np.int64) << 16 | blue.astype(np.int64)
+        flat = (colours[..., 1:] == colours[..., :-1])[colours[..., 1:] > 0]
+        if pixels.dtype.kind == "u" and not colours.all() and np.count_nonzero(flat) > len(flat) / 2:
+            from skimage.measure import label
+
+            return label(colours, connectivity=1)
+    raise InputError(f"{where} has {pixels.shape[-1]} colour channels, {NOT_A_MASK}")
 
 
 def _refuse(labels: np.ndarray, bad: np.ndarray, where: str) -> None:

@@ -29,9 +29,9 @@ def as_paths(inputs: Any) -> list[Path] | None:
     return None
 
 
-def is_litter(path: Path) -> bool:
+def is_litter(name: str) -> bool:
     """Whether a file manager left this file behind."""
-    return path.name.startswith("._") or path.name.lower() in (".ds_store", "thumbs.db", "desktop.ini")
+    return name.startswith("._") or name.lower() in (".ds_store", "thumbs.db", "desktop.ini")
 
 
 def kind_of(path: Path) -> str | None:
@@ -50,7 +50,7 @@ def list_files(paths: Sequence[Path], kinds: Iterable[str] = SUFFIXES, *, masks:
     Where a folder holds images beside Cellpose's masks, `masks` says which of the two are meant.
     """
     kinds = list(kinds)
-    paths = [path for path in paths if not is_litter(path)]
+    paths = [path for path in paths if not is_litter(path.name)]
     if not paths:
         raise InputError("no input was given")
     # A shell's * puts s10 before s2.

@@ -19,8 +19,10 @@ FORMAT_VERSION = 1
 LINK_COLUMNS = ["source_frame", "source_label", "target_frame", "target_label", "probability"]
 
 
-def write_result(folder: Path, tables: dict[str, pd.DataFrame], run: dict[str, Any]) -> None:
-    list(thread_map(lambda name: write_table(tables[name], folder / f"{name}.csv"), tables))
+def write_result(
+    folder: Path, tables: dict[str, pd.DataFrame], run: dict[str, Any], threads: int | None
+) -> None:
+    list(thread_map(lambda name: write_table(tables[name], folder / f"{name}.csv"), tables, threads))
     record = {"format_version": FORMAT_VERSION, "cellweave_version": __version__} | _plain(run)
     (folder / "run.json").write_text(json.dumps(record, indent=1) + "\n")
 

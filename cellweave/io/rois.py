@@ -1,5 +1,6 @@
 """ImageJ ROI sets."""
 
+import struct
 import zipfile
 from pathlib import Path
 from typing import NamedTuple
@@ -12,6 +13,9 @@ from cellweave.errors import InputError
 from cellweave.io import limits
 from cellweave.io.paths import is_litter, reading
 
+_HEADER = struct.Struct(">4shBxhh4xH18xi10xH4xii")
+_SUBPIXEL = 128
+_POLYGONS = {ROI_TYPE.POLYGON.value, ROI_TYPE.FREEHAND.value, ROI_TYPE.TRACED.value}
 _LINES = (ROI_TYPE.LINE, ROI_TYPE.POLYLINE, ROI_TYPE.FREELINE, ROI_TYPE.ANGLE)
 
 
@@ -71,9 +75,11 @@ def read_outlines(path: Path) -> list[Outline]:
     with reading(path, "an ImageJ ROI set"):
         if path.suffix.lower() == ".roi":
             limits.check_limit(path, "bytes", path.stat().st_size, limits.ROI_BYTES)
-            return _decode(path.read_bytes(), str(path))
+            return _decode(path.read_bytes(), path, path.name)
         with zipfile.ZipFile(path) as archive:
-            entries = [entry for entry in archive.infolist() if not is_litter(Path(entry.filename))]
+            entries = [
+                entry for entry in archive.infolist() if not is_litter(entry.filename.rpartition("/")[2])
+            ]
             rois = [entry for entry in entries if entry.filename.lower().endswith(".roi")]
             if entries and not rois:
                 raise InputError(f"{path} holds no ImageJ ROIs; its first entry is {entries[0].filename!r}")
@@ -83,19 +89,45 @@ def read_outlines(path: Path) -> list[Outline]:
             outlines = []
             for entry in rois:
                 with archive.open(entry) as stream:
-                    outlines += _decode(stream.read(entry.file_size), f"{path}, ROI {entry.filename!r}")
+                    outlines += _decode(stream.read(entry.file_size), path, entry.filename)
             return outlines
 
 
-def _decode(data: bytes, where: str) -> list[Outline]:
-    with reading(where, "an ImageJ ROI"):
-        roi = ImagejRoi.frombytes(data)
-        position = roi.t_position if roi.t_position > 1 else roi.position or roi.z_position or roi.t_position
-        if roi.roitype in _LINES:
-            raise InputError(f"{where} is a line, not the outline of a cell")
-        rings = [_oval(roi)] if roi.roitype == ROI_TYPE.OVAL else roi.coordinates(multi=True)
-        if not len(rings) or not all(len(ring) for ring in rings):
-            raise InputError(f"{where} has no points")
+def _decode(data: bytes, path: Path, name: str) -> list[Outline]:
+    try:
+        return _decode_polygon(data) or _decode_any(data)
+    except Exception as error:
+        raise InputError(f"{path}, ROI {name!r} cannot be read as a cell: {str(error)[:200]}") from error
+
+
+def _position(position: int, depth: int, time: int) -> int:
+    return time if time > 1 else position or depth or time
+
+
+def _decode_polygon(data: bytes) -> list[Outline]:
+    """Nearly every ROI is a plain polygon, and roifile takes five times as long to build its full record."""
+    magic, version, kind, top, left, count, composite, options, position, more = _HEADER.unpack_from(data)
+    # A negative corner may be a position past 32,767, which roifile knows how to read.
+    if magic != b"Iout" or kind not in _POLYGONS or composite or not count or min(top, left) < 0:
+        return []
+    if options & _SUBPIXEL and version >= 222:
+        vertices = np.frombuffer(data, ">f4", 2 * count, _HEADER.size + 4 * count).reshape(2, count).T
+    else:
+        vertices = np.frombuffer(data, ">u2", 2 * count, _HEADER.size).reshape(2, count).T + np.array(
+            [left, top]
+        )
+    depth, time = struct.unpack_from(">ii", data, more + 8) if 0 < more <= len(data) - 16 else (0, 0)
+    return [Outline([vertices], _position(position, depth, time))]
+
+
+def _decode_any(data: bytes) -> list[Outline]:
+    roi = ImagejRoi.frombytes(data)
+    position = _position(roi.position, roi.z_position, roi.t_position)
+    if roi.roitype in _LINES:
+        raise ValueError("it is a line")
+    rings = [_oval(roi)] if roi.roitype == ROI_TYPE.OVAL else roi.coordinates(multi=True)
+    if not len(rings) or not all(len(ring) for ring in rings):
+        raise ValueError("it has no points")
     if roi.roitype == ROI_TYPE.POINT:
         return [Outline([point[None]], position) for point in rings[0]]
     return [Outline(list(rings), position)]

@@ -4,11 +4,11 @@ import csv
 import io
 import re
 from collections import Counter
+from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import charset_normalizer
 import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
@@ -21,6 +21,7 @@ from cellweave.io.paths import PathLike, reading
 _SEPARATORS = "\t;,| "
 _HEAD_LINES = 200
 _NUMBER = re.compile(r"[-+]?[.,]?\d[\d.,]*([eE][-+]?\d+)?")
+_UNIT = re.compile(r"-?|[(\[].*[)\]]|([µμunm]m|px|pixels?|microns?)(\^?[23²³])?|s|min|h|%|a\.u\.")
 _ROWS_AT_ONCE = 1 << 20
 
 
@@ -50,6 +51,12 @@ def write_table(table: pd.DataFrame, path: PathLike) -> None:
             pyarrow.csv.write_csv(pa.table(columns, names=names.to_pylist()), stream, options)
 
 
+def with_index_columns(table: pd.DataFrame) -> pd.DataFrame:
+    """Bring back columns that pandas holds in the index, such as frame and label."""
+    levels = [name for name in table.index.names if name is not None and name not in table.columns]
+    return table.reset_index(levels) if levels else table
+
+
 def _writable(column: pd.Series) -> Any:
     if column.dtype.kind in "biuf":
         return pa.array(column, from_pandas=True)
@@ -62,20 +69,21 @@ def _read_parquet(path: Path) -> pd.DataFrame:
     with reading(path, "a Parquet file"), pyarrow.parquet.ParquetFile(path) as file:
         values = file.metadata.num_rows * file.metadata.num_columns
         limits.check_limit(path, "bytes of values", 8 * values, limits.TABLE_BYTES)
-        table = file.read().to_pandas(split_blocks=True, self_destruct=True)
-    if any(table.index.names):
-        table = table.reset_index(drop=set(table.index.names) <= set(table.columns))
+        table = file.read(use_threads=False).to_pandas(
+            split_blocks=True, self_destruct=True, use_threads=False
+        )
+    table = with_index_columns(table)
     table.index = pd.RangeIndex(1, len(table) + 1, name="row")
     return table
 
 
 def _read_text(path: Path) -> pd.DataFrame:
-    text = charset_normalizer.from_path(path, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1).best()
-    if text is None:
-        raise InputError(f"{path} is not a text table: save it as CSV in UTF-8")
-    data = str(text).encode()
-    del text
+    from bs4 import UnicodeDammit
+
     with reading(path, "a table"):
+        data = (
+            UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "cp1252"]).unicode_markup or ""
+        ).encode()
         header = _find_header(data, path)
         fields = _split(data, header, path)
     del data
@@ -90,15 +98,11 @@ def _find_header(data: bytes, path: Path) -> _Header:
     for separator in _SEPARATORS:
         if separator == " " and best:
             break
-        rows = [
-            [field.strip() for field in next(csv.reader([line], delimiter=separator), [])] for line in head
-        ]
-        words = [len({field for field in row if field and not _NUMBER.fullmatch(field)}) for row in rows]
+        rows = [next(csv.reader([line], delimiter=separator), []) for line in head]
         widths = Counter(len(row) for row in rows if any(row))
-        for line, row in enumerate(rows):
-            score = (widths[len(row)], words[line])
-            if words[line] > 1 and score > best_score:
-                best, best_score = _Header(separator, row, line + 1 + _extra_headers(rows, line)), score
+        for line, names, words in _possible_headers(rows):
+            if (score := (widths[len(names)], words)) > best_score:
+                best, best_score = _Header(separator, names, line + 1 + _extra_headers(rows, line)), score
     if best is None:
         start = next((line.strip()[:60] for line in head if line.strip()), None)
         found = "it is empty" if start is None else f"it starts with {start!r}"
@@ -107,11 +111,25 @@ def _find_header(data: bytes, path: Path) -> _Header:
     return best
 
 
+def _possible_headers(rows: list[list[str]]) -> Iterator[tuple[int, list[str], int]]:
+    """The line, fields and distinct words of each row that has several, until the numbers begin."""
+    numeric = 0
+    for line, row in enumerate(rows):
+        fields = [field.strip() for field in row]
+        words = [field for field in fields if field and not _NUMBER.fullmatch(field)]
+        if len(set(words)) > 1:
+            yield line, fields, len(set(words))
+        numeric += sum(map(bool, fields)) - len(words) > 1
+        if numeric > 5:
+            return
+
+
 def _extra_headers(rows: list[list[str]], line: int) -> int:
-    """TrackMate repeats its header as long names, short names and units."""
-    if "POSITION_X" not in rows[line]:
-        return 0
-    return sum(not any(map(_NUMBER.fullmatch, row)) for row in rows[line + 1 : line + 4])
+    """A row of units may follow the header. TrackMate has long names and short names before it."""
+    below = rows[line + 1 : line + 4]
+    if "POSITION_X" in rows[line]:
+        return sum(not any(map(_NUMBER.fullmatch, row)) for row in below)
+    return int(bool(below) and all(map(_UNIT.fullmatch, below[0])))
 
 
 def _split(data: bytes, header: _Header, path: Path) -> pa.Table:

@@ -33,7 +33,7 @@ class TiffStack:
             self._start = series.dataoffset
             self._stored = np.dtype(tiff.byteorder + series.dtype.char)
             limits.check_limit(path, "bytes in a plane", series.keyframe.nbytes, limits.FRAME_BYTES)
-            self._pages = [] if self._start is not None else _page_offsets(series, path)
+            self._pages = np.array([] if self._start is not None else _page_offsets(series, path))
             if self._start is not None and self._start + series.nbytes > tiff.filehandle.size:
                 raise InputError(f"{path} is truncated: it is too short for an image of shape {self.shape}")
 
@@ -43,7 +43,7 @@ class TiffStack:
             if self._start is not None:
                 stored = np.memmap(self.path, self._stored, "r", self._start, self.shape)
                 return np.array(stored if axis is None else np.moveaxis(stored, axis, 0)[index], self.dtype)
-            pages = np.array(self._pages)
+            pages = self._pages
             if axis is None:
                 return self._decode(pages).reshape(self.shape)
             if len(pages) % math.prod(self.shape[: axis + 1]) == 0:

@@ -58,6 +58,7 @@ def write_trackmate(
     units = {"micrometer": "micron", None: "pixel"}.get(unit, unit)
     with path.open("w", encoding="utf-8") as stream:
         stream.write(f'<?xml version="1.0" encoding="UTF-8"?>\n{SIGNATURE}\n<TrackMate version="7.11.1">\n')
+        stream.write("<Log>Linked with Cellweave.</Log>\n")
         stream.write(f"<Model{_attributes(spatialunits=units, timeunits='frame')}>\n")
         stream.writelines(_declarations({"Spot": spots, "Edge": links, "Track": tracks}))
         stream.writelines(_spots(spots, frames))

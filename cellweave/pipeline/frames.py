@@ -15,7 +15,7 @@ from cellweave.errors import InputError
 from cellweave.features.measure import Regions, measure
 from cellweave.io.cells import read_cells
 from cellweave.io.images import Images, open_images
-from cellweave.io.masks import Masks, open_masks
+from cellweave.io.masks import NOT_A_MASK, Masks, open_masks
 from cellweave.io.paths import as_paths, describe_files, kind_of, list_files
 from cellweave.io.rois import RoiSets, measure_outlines, paint_outlines
 
@@ -159,6 +159,8 @@ class _MaskFrames(Frames):
                 f"but its mask ({self.masks.where(index)}) has shape {mask.shape}"
             )
         regions = measure(mask, image)
+        if _are_grey_levels(regions, mask.size):
+            raise InputError(f"most values in {self.masks.where(index)} are strewn all over it, {NOT_A_MASK}")
         columns = {"label": regions.label, **dict(zip("zyx"[-self.ndim :], regions.centroid.T, strict=True))}
         columns |= {"area": regions.area, **_intensity_columns(regions.intensity_mean)}
         self._tables[index] = cells = pd.DataFrame(columns)
@@ -194,6 +196,13 @@ class _RoiFrames(Frames):
                 cells = cells.join(means, on="label")
             self._tables[index] = cells
         return Frame(index, self._tables[index], mask, image, None, self.spacing)
+
+
+def _are_grey_levels(regions: Regions, pixels: int) -> bool:
+    """Whether the typical region is a thin dust across the image, as no cell is."""
+    boxes = np.prod(regions.high - regions.low, axis=1)
+    strewn = (boxes > pixels / 4) & (regions.area < boxes / 30)
+    return bool(len(boxes) > 30 and strewn.mean() > 0.5)
 
 
 def _intensity_columns(means: np.ndarray) -> dict[str, np.ndarray]:

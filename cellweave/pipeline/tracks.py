@@ -60,15 +60,17 @@ class Tracks:
         cells, links, run = read_result(Path(folder))
         return cls.from_links(cells.drop(columns=list(_IDS), errors="ignore"), links, run)
 
-    def save(self, folder: PathLike) -> None:
+    def save(self, folder: PathLike, *, threads: int | None = None) -> None:
         """Write the result folder. It replaces an earlier result and nothing else."""
         inputs = [file["path"] for file in self.run.get("inputs", []) + self.run.get("images", [])]
         with output_folder(folder, "result", inputs) as stage:
-            self.write(stage)
+            self.write(stage, threads=threads)
 
-    def write(self, stage: Path) -> None:
+    def write(self, stage: Path, *, threads: int | None = None) -> None:
         """Write the four files into a folder from `output_folder`, to which the caller may add its own."""
-        write_result(stage, {"cells": self.cells, "links": self.links, "tracks": self.tracks}, self.run)
+        write_result(
+            stage, {"cells": self.cells, "links": self.links, "tracks": self.tracks}, self.run, threads
+        )
 
     def export(self, format: str, path: PathLike, *, masks: Any = None, progress: bool = False) -> None:
         """Write "ctc", "geff" or "trackmate". `masks` stands in for the run's own label images."""

@@ -77,6 +77,21 @@ def test_ctc_scores_equal_the_librarys_own_run(masks, links, make_tracks, ctc_tr
     np.testing.assert_allclose([scores[name] for name in names], [expected[name] for name in names])
 
 
+def test_link_scores_equal_the_case_makers_scorer(shared, make_tracks, monkeypatch):
+    monkeypatch.syspath_prepend(shared / "tools")
+    import section_cases
+
+    cells, truth, _ = section_cases.make("dirty")
+    found = truth.query("source_label > 0 and target_label > 0").sample(frac=0.9, random_state=0)
+    found["target_label"] = found.groupby(["source_frame", "target_frame"])["target_label"].transform(
+        lambda labels: np.concatenate([np.roll(labels.iloc[:9], 1), labels.iloc[9:]])
+    )
+    theirs, ours = section_cases.score(truth, found), evaluate(make_tracks(cells, found), truth)
+    assert [theirs[name] for name in ("wrong", "missed", "wrong_bridges", "bridge_f1")] == [
+        round(ours[name], 4) for name in ("wrong_links", "missed_links", "wrong_bridges", "bridge_f1")
+    ]
+
+
 def test_truth_for_other_cells_is_refused(tracks, links, ctc_truth):
     with pytest.raises(InputError, match=r"row 0, column 'source_label'.*a cell of the result, got '105'"):
         evaluate(tracks, links.eval("source_label = source_label + 100"))

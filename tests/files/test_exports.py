@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 import tifffile
 from ctc_metrics import validate_sequence
+from geff.convert import from_trackmate_xml_to_geff
 from geff.validate.data import ValidationConfig
 from roifile import ImagejRoi, roiwrite
 
@@ -89,7 +90,7 @@ def test_trackmate_has_what_its_reader_needs(tracks, tmp_path):
     """The elements and types are those that TmXmlReader.java reads."""
     tracks.export("trackmate", tmp_path / "out.xml")
     root = ElementTree.parse(tmp_path / "out.xml").getroot()
-    assert [child.tag for child in root] == ["Model", "Settings", "GUIState", "DisplaySettings"]
+    assert [child.tag for child in root] == ["Log", "Model", "Settings", "GUIState", "DisplaySettings"]
     for name in ("InitialSpotFilter", "SpotFilterCollection", "TrackFilterCollection", "AnalyzerCollection"):
         assert root.find(f"Settings/{name}") is not None
     assert root.find("Settings/ImageData").get("filename") == "masks.tif"
@@ -112,6 +113,15 @@ def test_trackmate_has_what_its_reader_needs(tracks, tmp_path):
     )
     assert values("Track")[["TRACK_ID", "NUMBER_SPOTS"]].to_numpy().tolist() == [[1, 8], [2, 4]]
     assert [entry.get("TRACK_ID") for entry in root.find("Model/FilteredTracks")] == ["1", "2"]
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_an_independent_reader_finds_the_same_graph_in_the_xml(tracks, tmp_path):
+    tracks.export("trackmate", tmp_path / "out.xml")
+    from_trackmate_xml_to_geff(tmp_path / "out.xml", tmp_path / "out.geff")
+    graph, _ = geff.read(tmp_path / "out.geff")
+    assert len(graph) == len(tracks.cells)
+    assert sorted(graph.edges) == list(zip(tracks.source, tracks.target, strict=True))
 
 
 def test_what_a_format_cannot_hold_is_refused(tracks, masks, links, make_tracks, tmp_path):

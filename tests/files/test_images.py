@@ -101,6 +101,18 @@ def test_binary_masks_are_split_into_cells(masks, white):
     assert [frame.cells["label"].tolist() for frame in frames][2:4] == [[1, 2], [1, 2, 3, 4]]
 
 
+def test_coloured_masks_are_read_and_photographs_refused(tmp_path, masks):
+    random = np.random.default_rng(0)
+    palette = random.integers(1, 255, (10, 3), np.uint8) * (np.arange(10) > 0)[:, None]
+    palette[9] = palette[1]
+    tifffile.imwrite(tmp_path / "colours.tif", palette[masks])
+    assert sorted(open_frames(tmp_path / "colours.tif").cells(3)["area"]) == [12, 20, 24, 30]
+    for shape in ((64, 64), (64, 64, 3)):
+        Image.fromarray(random.integers(0, 255, shape, np.uint8)).save(tmp_path / "raw.png")
+        with pytest.raises(InputError, match=r"raw\.png.*looks like a picture"):
+            open_frames(tmp_path / "raw.png").table()
+
+
 def test_a_lone_label_in_pieces_stays_one_cell(masks):
     masks[1][masks[1] > 0] = 1
     assert open_frames(masks)[1].cells["label"].tolist() == [1]

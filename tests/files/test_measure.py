@@ -43,6 +43,12 @@ def test_tiles_add_up_to_the_whole(mask, row, column):
         np.testing.assert_array_equal(tiled, whole)
 
 
+@given(st.lists(st.integers(1, 40), min_size=1, max_size=9), st.sampled_from([np.uint8, np.int64]))
+def test_runs_of_every_length(lengths, dtype):
+    row = np.repeat(np.arange(1, len(lengths) + 1, dtype=dtype), lengths)
+    assert measure(row[None]).area.tolist() == lengths
+
+
 def test_more_regions_than_one_table_holds():
     mask = np.tile(np.arange(1, 50_001).reshape(250, 200), (2, 1))
     regions = measure(mask)

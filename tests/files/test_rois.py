@@ -3,9 +3,13 @@ import zipfile
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
 from roifile import ROI_TYPE, ImagejRoi, roiwrite
 
 from cellweave.errors import InputError
+from cellweave.io.rois import _decode_any, _decode_polygon
 from cellweave.pipeline.frames import open_frames
 
 
@@ -47,6 +51,18 @@ def test_one_set_for_a_stack_with_images(tmp_path, masks):
         [2, 1, 1],
     ]
     np.testing.assert_array_equal(frames[0].mask > 0, masks[0] > 0)
+
+
+@given(
+    arrays(np.int32, (5, 2), elements=st.integers(-40, 50_000)), st.sampled_from([0, 0.25]), st.integers(0, 3)
+)
+def test_polygons_decode_as_roifile_decodes_them(points, shift, frame):
+    data = ImagejRoi.frompoints(points + shift if shift else points, t=frame).tobytes()
+    (expected,) = _decode_any(data)
+    for outline in _decode_polygon(data):
+        np.testing.assert_array_equal(outline.rings, expected.rings)
+        assert outline.position == expected.position == frame + 1
+    assert _decode_polygon(data) or points.min(0).max() > 32_767 or points.min() < 0
 
 
 def test_damaged_sets_are_named(tmp_path):

@@ -55,6 +55,7 @@ SPELLINGS = {
     "float labels": CLEAN.replace("0,1,", "0.0,1.0,"),
     "shuffled": "\n".join([HEADER, *BODY.split()[::-1]]),
     "units": "Frame,ID,Y (µm),X [µm],Area µm^2\n" + BODY,
+    "row of units": HEADER + "\n-,,µm,µm,(µm²)\n" + BODY,
     "regionprops": "frame,label,centroid-0,centroid-1,area\n" + BODY,
     "cellprofiler": "ImageNumber,ObjectNumber,Location_Center_Y,Location_Center_X,AreaShape_Area\n" + BODY,
     "cellprofiler, two headers": "Image,Nuclei,Nuclei,Nuclei,Nuclei\n"
@@ -115,6 +116,14 @@ def test_other_columns_pass_through_and_the_callers_table_is_untouched():
     assert list(frames[0].cells) == ["label", "y", "x", "area", "input_track_id", "code"]
     assert frames[1].points.tolist() == [[23, 1201], [82, 8]]
     pd.testing.assert_frame_equal(table, before)
+
+
+def test_frame_and_label_may_be_the_index_and_any_column_can_be_saved(tmp_path):
+    extras = {"when": pd.Timestamp(0), "box": [[1, 2]] * 4, "kind": pd.Categorical([*"ab", None, "a"])}
+    table = EXPECTED.assign(**extras, count=pd.array([1, None, 2, 3], "Int64"), ok=True)
+    write_table(open_frames(table.set_index(["frame", "label"])).table(), tmp_path / "out.csv")
+    lines = (tmp_path / "out.csv").read_text().splitlines()
+    assert lines[2] == '0,2,40,7.125,55.5,"1970-01-01","[1, 2]","b",,true'
 
 
 def test_depth_counts_only_if_it_varies_in_a_frame():
