@@ -184,7 +184,7 @@ def _labels(table: pd.DataFrame, frames: np.ndarray, where: object, used: dict[s
 
 def _is_flat(table: pd.DataFrame, name: str, frames: np.ndarray, where: object) -> bool:
     """Whether z is only a placeholder or the depth of each section, as in the 2D exports of many programs."""
-    if name != "z" and table[name].nunique() < 2:
+    if table[name].isna().all() or (name != "z" and table[name].unique().tolist() in ([0], [1])):
         return True
     depths = pd.Series(numbers(table, name, where)).groupby(frames).agg(["min", "max"])
     return len(table) >= 4 * len(depths) > 0 and bool((depths["min"] == depths["max"]).all())

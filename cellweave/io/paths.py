@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -90,7 +91,13 @@ def _folder_files(folder: Path, kinds: list[str], masks: bool) -> list[Path]:
         patterns = " or ".join(str(folder / f"*{files[0].suffix}") for files in found)
         raise InputError(f"{folder} holds several kinds of input: name the files, as in {patterns}")
     tables = series.get("tables") if found[0] is groups.get("tables") else None
-    return sorted(tables or found[0], key=lambda file: natural_key(file.name))
+    files = sorted(tables or found[0], key=lambda file: natural_key(file.stem))
+    for file, following in pairwise(files):
+        if file.stem == following.stem:
+            raise InputError(
+                f"{file} and {following.name} look like one frame twice: name the files of one type"
+            )
+    return files
 
 
 def _apart_from_cellpose(files: list[Path], masks: bool) -> list[Path]:

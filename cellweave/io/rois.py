@@ -30,6 +30,11 @@ class RoiSets:
     ndim = 2
 
     def __init__(self, paths: list[Path]) -> None:
+        single = [path for path in paths if path.suffix.lower() == ".roi"]
+        if len(single) > 1:
+            raise InputError(
+                f"{single[0]} holds one ROI, not a section: save each section's ROIs as one .zip"
+            )
         self.paths = paths
         self._stacked = _by_position(read_outlines(paths[0]), paths[0]) if len(paths) == 1 else []
 

@@ -85,6 +85,22 @@ def test_listed_files_keep_their_order_unless_only_numbers_differ(tmp_path, mask
     assert open_masks([tmp_path / "s10.tif", tmp_path / "s2.tif"]).names == ["s2", "s10"]
 
 
+@pytest.mark.parametrize(
+    ("names", "message"),
+    [
+        ("a.tif a.png", "one frame twice"),
+        ("a.tif b.tif a.csv b.csv", "several kinds of input"),
+        ("a.roi b.roi", "holds one ROI"),
+        ("a.czi", "holds no images"),
+    ],
+)
+def test_an_ambiguous_folder_is_refused(tmp_path, names, message):
+    for name in names.split():
+        (tmp_path / name).touch()
+    with pytest.raises(InputError, match=message):
+        open_frames(tmp_path)
+
+
 def test_a_cellpose_file_is_not_run(tmp_path, masks):
     class Touch:
         def __reduce__(self):

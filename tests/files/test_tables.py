@@ -129,6 +129,8 @@ def test_frame_and_label_may_be_the_index_and_any_column_can_be_saved(tmp_path):
 def test_depth_counts_only_if_it_varies_in_a_frame():
     table = pd.DataFrame({"frame": np.repeat([0, 1], 5), "y": np.arange(10), "x": 1})
     assert open_frames(table.assign(z=np.arange(10))).ndim == 3
+    lone = [pd.DataFrame({f"centroid-{axis}": [5.0] for axis in range(3)})] * 2
+    assert open_frames(lone).ndim == 3
     flat = open_frames(table.assign(z=table["frame"] * 4))
     assert flat.ndim == 2 and flat[0].size is None and "input_z" in flat[0].cells
 
