@@ -42,6 +42,8 @@ def main(argv: Sequence[str] | None = None) -> int:
             arguments.run(arguments)
     except (InputError, MissingExtraError) as error:
         _say(f"error: {error}")
+    except BrokenPipeError:
+        pass
     except OSError as error:
         _say(f"error: {error.filename}: {error.strerror}" if error.filename else f"error: {error}")
     except MemoryError as error:

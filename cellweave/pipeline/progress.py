@@ -13,6 +13,5 @@ def progress_bar(items: Iterable[Item], total: int, description: str, show: bool
         return items
     from tqdm import tqdm
 
-    return tqdm(
-        items, description, total, leave=False, delay=2, mininterval=0.2 if sys.stderr.isatty() else 5
-    )
+    log = not sys.stderr.isatty()
+    return tqdm(items, description, total, leave=log, delay=2, mininterval=5 if log else 0.2)
