@@ -16,7 +16,7 @@ _SMALLEST_PIECE = 12
 _MOST_PIECES = 16
 _MOST_SPANS = 40
 _NODES_PER_SPAN = 6
-_BENDINGS = (1000, 30, 3, 0.3, 0.03, 0.003)
+_BENDINGS = (1000.0, 30.0, 3.0, 0.3, 0.03, 0.003)
 
 
 def fit_transform(source: ArrayLike, target: ArrayLike, *, weights: ArrayLike | None = None) -> Transform:

@@ -128,22 +128,23 @@ def pull(
             points[row, 0], points[row, 1] = np.nan, np.nan
 
 
+@helper
+def bilinear(image: np.ndarray, y: float, x: float, channel: int, fill: float) -> float:
+    """Read a (rows, columns, channels) image. Each pixel reaches half a pixel past its centre."""
+    rows, columns = image.shape[0], image.shape[1]
+    if not (-0.5 <= y <= rows - 0.5 and -0.5 <= x <= columns - 0.5):
+        return fill
+    y, x = min(max(y, 0.0), rows - 1.0), min(max(x, 0.0), columns - 1.0)
+    u, v = y - int(y), x - int(x)
+    # Unsigned indices need no check for wrapping. A neighbour of weight 0 is not read: it may be NaN.
+    i, j, below, right = np.uint64(y), np.uint64(x), np.uint64(np.ceil(y)), np.uint64(np.ceil(x))
+    top = image[i, j, channel] + v * (image[i, right, channel] - image[i, j, channel])
+    bottom = image[below, j, channel] + v * (image[below, right, channel] - image[below, j, channel])
+    return top + u * (bottom - top)
+
+
 @kernel
 def sample(begin: int, end: int, image: np.ndarray, points: np.ndarray, fill: float, out: np.ndarray) -> None:
-    """Read a (rows, columns, channels) image at `points`. Each pixel reaches half a pixel past its centre."""
-    rows, columns, channels = image.shape
     for row in range(begin, end):
-        y, x = points[row, 0], points[row, 1]
-        if not (-0.5 <= y <= rows - 0.5 and -0.5 <= x <= columns - 0.5):
-            for channel in range(channels):
-                out[row, channel] = fill
-            continue
-        y, x = min(max(y, 0.0), rows - 1.0), min(max(x, 0.0), columns - 1.0)
-        i, j = int(y), int(x)
-        u, v = y - i, x - j
-        # A neighbour of weight 0 is not read, so that its NaN does not spread.
-        below, right = i + (u > 0), j + (v > 0)
-        for channel in range(channels):
-            top = image[i, j, channel] + v * (image[i, right, channel] - image[i, j, channel])
-            bottom = image[below, j, channel] + v * (image[below, right, channel] - image[below, j, channel])
-            out[row, channel] = top + u * (bottom - top)
+        for channel in range(image.shape[2]):
+            out[row, channel] = bilinear(image, points[row, 0], points[row, 1], channel, fill)

@@ -5,6 +5,7 @@ products, and banded: their cost does not depend on how many pixels or points we
 """
 
 from functools import lru_cache
+from math import comb
 
 import numpy as np
 from scipy.linalg import solveh_banded
@@ -28,7 +29,6 @@ def _overlaps(values: np.ndarray) -> np.ndarray:
     )
 
 
-@lru_cache(32)
 def _gram(spans: int, derivative: int) -> np.ndarray:
     """Integrals of products of the basis's derivatives, by Gauss-Legendre quadrature."""
     nodes, weights = np.polynomial.legendre.leggauss(4)
@@ -39,6 +39,15 @@ def _gram(spans: int, derivative: int) -> np.ndarray:
 def _diagonals(matrix: np.ndarray) -> np.ndarray:
     rows = np.arange(len(matrix))[:, None]
     return np.pad(matrix, ((0, 0), (3, 3)))[rows, rows + _OFFSETS + 3].ravel()
+
+
+@lru_cache(32)
+def _penalty(spans: tuple[int, int], order: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The integral of the squared derivatives of an order: factors down and across, and their stencil."""
+    down = np.array([comb(order, k) * _gram(spans[0], k) for k in range(order + 1)])
+    across = np.array([_gram(spans[1], order - k) for k in range(order + 1)])
+    stencil = np.array([_diagonals(factor) for factor in down]).T @ [_diagonals(factor) for factor in across]
+    return down, across, stencil
 
 
 @lru_cache(16)
@@ -64,11 +73,26 @@ class Spline:
     def __init__(self, spans: tuple[int, int], y: np.ndarray, x: np.ndarray) -> None:
         self.spans = spans
         self.shape = (2, spans[0] + 3, spans[1] + 3)
-        self._down, self._across = basis(y, spans[0]), basis(x, spans[1])
-        self._down_pairs, self._across_pairs = _overlaps(self._down), _overlaps(self._across)
+        self.down, self.across = basis(y, spans[0]), basis(x, spans[1])
+        self.first_across = np.clip(x, 0, spans[1] - 1).astype(np.int64)
+        self._pairs_down, self._pairs_across = _overlaps(self.down), _overlaps(self.across)
 
     def __call__(self, coefficients: np.ndarray) -> np.ndarray:
-        return self._down @ coefficients @ self._across.T
+        return self.down @ coefficients @ self.across.T
+
+    def project(self, pull: np.ndarray) -> np.ndarray:
+        """The transpose of evaluation: lattice values gathered onto the coefficients."""
+        return self.down.T @ pull @ self.across
+
+    def normal_matrix(self, precision: np.ndarray) -> np.ndarray:
+        """The data's part of the normal equations of `step`, as a full matrix. For coarse splines only."""
+        down, across = (
+            (part[:, :, None] * part[:, None]).reshape(len(part), -1) for part in (self.down, self.across)
+        )
+        _, rows, columns = self.shape
+        planes = (down.T @ precision @ across).reshape(3, rows, rows, columns, columns)
+        yy, yx, xx = planes.swapaxes(2, 3).reshape(3, rows * columns, -1)
+        return np.block([[yy, yx], [yx, xx]])
 
     def step(
         self,
@@ -83,19 +107,12 @@ class Spline:
         `precision` is P as (3, len(y), len(x)): its yy, yx and xx entries. The penalty is the integral
         of the squared second derivatives times `bending`, and of the first times `stretching`.
         """
-        stencil = self._down_pairs.T @ precision @ self._across_pairs
-        right = self._down.T @ pull @ self._across
-        terms = [
-            (2, 0, bending),
-            (1, 1, 2 * bending),
-            (0, 2, bending),
-            (1, 0, stretching),
-            (0, 1, stretching),
-        ]
-        for order_y, order_x, weight in terms:
-            down, across = weight * _gram(self.spans[0], order_y), _gram(self.spans[1], order_x)
-            stencil[::2] += np.outer(_diagonals(down), _diagonals(across))
-            right -= down @ coefficients @ across
+        stencil = self._pairs_down.T @ precision @ self._pairs_across
+        right = self.project(pull)
+        for derivative, weight in ((2, bending), (1, stretching)):
+            down, across, penalty = _penalty(self.spans, derivative)
+            stencil[::2] += weight * penalty
+            right -= weight * (down @ coefficients[:, None] @ across).sum(axis=1)
         taken, placed, width = _band_layout(*self.shape[1:])
         band = np.zeros((right.size, width))
         band.ravel()[placed] = stencil[[0, 1, 1, 2]].ravel()[taken]

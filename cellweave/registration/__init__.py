@@ -1,0 +1,1 @@
+"""Image registration. Arrays in, transforms out; only the network's modules import torch."""

@@ -1,0 +1,32 @@
+"""The choices of method. They import nothing heavy, so the command line can list them."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from cellweave.errors import InputError
+
+METHODS = ("intensity", "network", "contour", "contour+network")
+REGULARISERS = ("bending", "elasticity", "incompressibility", "total-variation")
+# The input's side, the U-Net's widths and Adam's learning rate.
+SIZES = {"small": (128, (16, 32, 64), 1e-3), "paper": (256, (32, 64, 128), 1e-4)}
+
+
+@dataclass(frozen=True)
+class NetworkSettings:
+    """`model` is a saved network, which brings its own size and is used untrained unless `steps` is given."""
+
+    size: str = "small"
+    regulariser: str = "bending"
+    affine: bool = True
+    steps: int | None = None
+    model: str | Path | None = None
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        for name, known in (("size", SIZES), ("regulariser", REGULARISERS)):
+            if getattr(self, name) not in known:
+                raise InputError(f"the {name} must be one of {', '.join(known)}, got {getattr(self, name)!r}")
+        if self.steps is not None and self.steps < (0 if self.model else 1):
+            raise InputError(
+                f"a network needs at least one training step, or a saved model; got {self.steps} steps"
+            )
