@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from cellweave.cli import options
+from cellweave.cli.embed_options import add_embed_arguments, embed_settings
 from cellweave.cli.summary import summary
 
 if TYPE_CHECKING:
@@ -18,9 +19,7 @@ def add_linking_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("inputs", type=Path, nargs="+", metavar="INPUT", help=what)
     options.add_output(parser, what="the result folder")
     options.add_images(parser)
-    parser.add_argument(
-        "--embed", action="store_true", help="learn the cells' appearance (needs the deep extra)"
-    )
+    add_embed_arguments(parser)
     parser.add_argument("--registration", type=Path, metavar="DIR", help="a folder from `cellweave register`")
     options.add_spacing(parser)
     options.add_threads(parser)
@@ -34,7 +33,7 @@ def link_and_save(link: Callable[..., "Tracks"], arguments: argparse.Namespace) 
     tracks = link(
         arguments.inputs,
         images=arguments.images,
-        embed=arguments.embed,
+        embed=embed_settings(arguments),
         registration=arguments.registration,
         spacing=arguments.spacing,
         threads=arguments.threads,

@@ -32,6 +32,8 @@ def summary(tracks: "Tracks") -> str:
         shares = [pair["linked_share"] for pair in pairs]
         spread = f"lowest {min(shares):.1%}, median {median(shares):.1%}, highest {max(shares):.1%}"
         lines.append(f"  Linked per pair: {spread}. run.json lists every pair.")
+    if "embedding" in run:
+        lines.append(run["embedding"]["summary"])
     failed = [pair for pair in pairs if not pair["linked"]]
     for pair in failed[:_LISTED]:
         source, target = (_name(pair[end], run) for end in ("source_frame", "target_frame"))

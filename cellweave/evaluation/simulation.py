@@ -83,7 +83,7 @@ def join(views: list[View]) -> View:
 def spoil(view: View, missed: float, false: float, rng: np.random.Generator) -> View:
     """Lose a share of the cells, as a segmenter would, and invent others in the gaps between them."""
     count, dimensions = view.points.shape
-    seen = take(view, rng.random(count) >= missed) if missed else view
+    seen = take(view, np.flatnonzero(rng.random(count) >= missed)) if missed else view
     if not false or not count:
         return seen
     wanted = round(false * count)

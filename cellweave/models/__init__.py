@@ -1,0 +1,1 @@
+"""Neural networks for a cell's appearance. They need the deep extra."""

@@ -1,0 +1,55 @@
+"""What `embed=` accepts. Light enough for the command line to import."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from cellweave.errors import InputError
+
+
+class Crop(NamedTuple):
+    """How ResNet-50 sees a cell. See `features.crops.crops` and `models.resnet.ResNet`."""
+
+    size: int = 32
+    stages: int = 2
+    boxes: bool = False
+
+
+class Preset(NamedTuple):
+    crop: Crop | None = Crop()
+    """None for no ResNet-50."""
+    omitted: tuple[str, ...] = ()
+    """Families of descriptors to leave out."""
+    without: tuple[str, ...] = ()
+    """Parts of `models.transformer.Architecture` to turn off."""
+    steps: int = 120
+
+
+PRESETS = {
+    "default": Preset(),
+    "descriptors": Preset(crop=None),
+    "paper": Preset(
+        Crop(224, 4, boxes=True), ("intensity", "pattern", "layout"), ("family_tokens", "linear_path"), 300
+    ),
+}
+
+
+@dataclass(frozen=True)
+class EmbedSettings:
+    """`embed=True` stands for the defaults, and a preset's name for that preset."""
+
+    preset: str | Preset = "default"
+    model: str | Path | None = None
+    """A saved model to use instead of training one. It brings its own preset."""
+    save: str | Path | None = None
+    """Where to save the model."""
+    resnet_weights: str | Path | None = None
+    """A local file instead of the download."""
+    seed: int = 0
+
+    @classmethod
+    def of(cls, embed: Any) -> "EmbedSettings":
+        settings = embed if isinstance(embed, cls) else cls() if embed is True else cls(embed)
+        if not isinstance(settings.preset, Preset) and str(settings.preset) not in PRESETS:
+            raise InputError(f"embed must be True, an EmbedSettings or one of {list(PRESETS)}, got {embed!r}")
+        return settings
