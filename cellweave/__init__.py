@@ -3,12 +3,19 @@
 from importlib import import_module
 from typing import Any
 
+from cellweave._version import __version__ as __version__
+
 # Loaded on first use, so that `cellweave.engine` and `cellweave --help` import neither pandas nor torch.
 _HOMES = {
     "InputError": "errors",
+    "Registration": "pipeline.register",
     "Tracks": "pipeline.tracks",
+    "Transform": "transforms",
+    "evaluate": "evaluation.metrics",
+    "fit_transform": "transforms",
     "link_sections": "pipeline.sections",
     "link_timelapse": "pipeline.timelapse",
+    "register": "pipeline.register",
 }
 __all__ = list(_HOMES)
 

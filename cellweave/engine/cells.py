@@ -61,6 +61,11 @@ class Cells:
     def __len__(self) -> int:
         return len(self.points)
 
+    def tie_breakers(self) -> list[Floats]:
+        """Columns that put coincident cells in an order of their own, whatever the order of the rows."""
+        given = [a for a in (self.log_variance, self.embedding, self.size) if a is not None]
+        return [column for a in given for column in (a.T if a.ndim == 2 else [a])]
+
 
 def finite_array(name: str, values: ArrayLike) -> Floats:
     """A contiguous, writable float64 array: the one type that kernels are compiled for."""

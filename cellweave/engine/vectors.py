@@ -90,15 +90,3 @@ def add_outer(m: Matrix, a: Vector, b: Vector, axes: Axes) -> Matrix:
     """m + a bᵀ"""
     last = add(m[2], times(b, a[2], axes)) if len(axes) == 3 else m[2]
     return add(m[0], times(b, a[0], axes)), add(m[1], times(b, a[1], axes)), last
-
-
-@helper
-def invert_symmetric(m: Matrix, axes: Axes) -> Matrix:
-    """In the plane, m[2][2] must be any positive number."""
-    first = cross(m[1], m[2])
-    scale = 1.0 / dot(m[0], first, axes)
-    return (
-        times(first, scale, axes),
-        times(cross(m[2], m[0]), scale, axes),
-        times(cross(m[0], m[1]), scale, axes),
-    )

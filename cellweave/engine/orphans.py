@@ -1,0 +1,126 @@
+"""Orphans are cells in a patch that no region explains. Seed again among those of both sections."""
+
+import math
+from collections.abc import Callable, Iterator
+from typing import TypeVar
+
+import numpy as np
+
+from cellweave._runtime import kernel, thread_map
+from cellweave.engine.alignment import Alignment
+from cellweave.engine.graph import Floats, Indices
+from cellweave.engine.model import Model
+from cellweave.engine.pair import Pair, sample
+from cellweave.engine.seeds import Constellations, Seeds, carried, congruent
+from cellweave.engine.tree import build_tree, nearest
+
+Found = TypeVar("Found")
+
+# The evidence that a further region needs. A torn piece seldom slides far from the one beside it, so
+# that grows with the square of the slide in spacings, up to a ceiling which a dozen cells pass.
+_NEAR_MARGIN = 2.0
+_PER_SLIDE = 0.3
+_FAR_MARGIN = 30.0
+_FEWEST_FAR = 10
+_NEAREST = 6
+_CHOICES = 16
+_QUERIES = 24
+_BLOCK = 2048
+_MOST_ROUNDS = 64
+
+
+def adopt_orphans(alignment: Alignment) -> None:
+    """Try known maps a little further on and, when that gains nothing, any map anywhere."""
+    pair, maps, threads = alignment.pair, alignment.maps, alignment.threads
+    tried_from, looked_up = np.full(len(maps.partner), np.inf), np.zeros(len(maps.partner), bool)
+    # Looking everywhere costs queries times targets; the budget keeps the total linear.
+    budget = 4 * _QUERIES * max(len(maps.owner), 4 * _BLOCK)
+    for _ in range(_MOST_ROUNDS):
+        alignment.move_anchors()
+        free = Constellations.of_source(pair, (maps.partner < 0).nonzero()[0])
+        ours = _orphans(alignment.model, free, maps.partner)
+        if len(ours.cell) < 3 or len(free.cell) == len(maps.partner):
+            return
+        free = Constellations.of(pair.target, (maps.owner < 0).nonzero()[0], threads)
+        theirs = _orphans(alignment.model, free, maps.owner)
+        if len(theirs.cell) < 3:
+            return
+        if _carry(alignment, ours, theirs, tried_from):
+            continue
+        fresh = (~looked_up[ours.cell] & (ours.around[:, :_FEWEST_FAR].min(axis=1) >= 0)).nonzero()[0]
+        ours = ours.take(fresh[sample(len(fresh), _QUERIES)])
+        looked_up[ours.cell], budget = True, budget - len(ours.cell) * len(theirs.cell)
+        if not len(ours.cell) or budget < 0:
+            return
+        found = look_everywhere(pair, alignment.model, ours, theirs, threads)
+        if not sum(alignment.grow(seeds, _FAR_MARGIN) for seeds in found):
+            return
+
+
+def look_everywhere(
+    pair: Pair, model: Model, ours: Constellations, theirs: Constellations, threads: int | None
+) -> Iterator[Seeds]:
+    """Look our cells up in one block of theirs at a time, so that chance cannot drown the true match."""
+    return _in_blocks(len(theirs.cell), lambda rows: congruent(pair, model, ours, theirs.take(rows)), threads)
+
+
+def _in_blocks(count: int, find: Callable[[slice], Found], threads: int | None) -> Iterator[Found]:
+    blocks = [slice(begin, begin + _BLOCK) for begin in range(0, count, _BLOCK)]
+    return thread_map(find, blocks, threads if len(blocks) > 1 else 1)
+
+
+def _orphans(model: Model, free: Constellations, partner: Indices) -> Constellations:
+    """The free cells with more free neighbours than tissue that matches would leave, and those neighbours."""
+    # Log-likelihood ratios of an anchor and of a free cell; one cell in ten is anchored by chance.
+    hit, miss = math.log(model.continuing / 0.1), math.log((1 - model.continuing) / 0.9)
+    most_anchored = (_NEAREST + 1) * miss / (miss - hit) if miss < 0 else 0.0
+    orphans = Constellations(np.empty_like(free.cell), np.empty_like(free.around))
+    return orphans.take(slice(_keep_orphans(free, partner, most_anchored, orphans)))
+
+
+@kernel
+def _keep_orphans(
+    free: Constellations, partner: Indices, most_anchored: float, orphans: Constellations
+) -> int:
+    count = 0
+    for row in range(len(free.cell)):
+        anchored, kept = 0, 0
+        for rank in range(free.around.shape[1]):
+            other, orphans.around[count, rank] = free.around[row, rank], -1
+            if other >= 0 and partner[other] >= 0:
+                anchored += rank < _NEAREST
+            else:
+                orphans.around[count, kept] = other
+                kept += 1
+        orphans.cell[count] = free.cell[row]
+        count += anchored <= most_anchored
+    return count
+
+
+def _carry(alignment: Alignment, ours: Constellations, theirs: Constellations, tried_from: Floats) -> int:
+    """Try the nearest anchor's map on some of the orphans, and again once an anchor is twice as near."""
+    pair, maps, model, threads = alignment.pair, alignment.maps, alignment.model, alignment.threads
+    points, targets = pair.source.tree.points, pair.target.tree.points
+    rows = np.arange(len(ours.cell))[sample(len(ours.cell), max(200, len(ours.cell) // 8))]
+    anchors = alignment.anchored()
+    tree = build_tree(points[anchors])
+    donors, distance = (column[:, 0] for column in nearest(tree, points[ours.cell[rows]], 1, threads=threads))
+    closer = distance < tried_from[ours.cell[rows]] / 4
+    if not closer.any():
+        return 0
+    ours, donors = ours.take(rows[closer]), anchors[tree.row[donors[closer]]]
+    tried_from[ours.cell] = distance[closer]
+    jacobian = maps.jacobian[donors]
+    expected = maps.position[donors] + np.einsum("nij,nj->ni", jacobian, points[ours.cell] - points[donors])
+    tree = build_tree(targets[theirs.cell])
+
+    def find(rows: slice) -> tuple[Seeds, Floats]:
+        choices = tree.row[nearest(tree, expected[rows], min(_CHOICES, len(theirs.cell)), threads=1).cell]
+        seeds = carried(pair, model, ours.take(rows), theirs, choices, jacobian[rows])
+        slide = ((targets[seeds.target[:, 0]] - expected[rows]) ** 2).sum(axis=1) / pair.source.spacing[
+            ours.cell[rows]
+        ]
+        return seeds, np.minimum(_NEAR_MARGIN + _PER_SLIDE * slide, _FAR_MARGIN)
+
+    gained = alignment.resume(np.unique(donors), _NEAR_MARGIN + 1)
+    return gained + sum(alignment.grow(*found) for found in _in_blocks(len(donors), find, threads))
