@@ -13,6 +13,8 @@ from cellweave.io.paths import PathLike, is_litter
 
 # Lists the files that we wrote in a folder, so that the user's own can be told apart.
 MANIFEST = ".cellweave"
+# Holds the finished sections and pairs, which outlive a run that failed.
+STORE = ".cellweave-store"
 _SCRATCH = ".cellweave-partial-"
 
 
@@ -24,7 +26,9 @@ def check_folder(path: PathLike, kind: str, inputs: Iterable[PathLike] = ()) -> 
         return set()
     if not folder.is_dir():
         raise InputError(f"{folder} is a file, and the output is a folder: choose another name")
-    if all(is_litter(entry.name) for entry in folder.iterdir() if not entry.name.startswith(_SCRATCH)):
+    if all(
+        is_litter(entry.name) for entry in folder.iterdir() if not entry.name.startswith((_SCRATCH, STORE))
+    ):
         return set()
     ours = _manifest(folder, kind)
     replaced = {name.split("/")[0] for name in ours} & {entry.name for entry in folder.iterdir()}

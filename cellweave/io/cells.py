@@ -12,17 +12,19 @@ from cellweave.io.columns import cell_order, cell_table, frame_column, plain_nam
 from cellweave.io.tables import read_table, with_index_columns
 
 
-def read_cells(sources: Sequence[Path | pd.DataFrame]) -> tuple[pd.DataFrame, list[int]]:
+def read_cells(
+    sources: Sequence[Path | pd.DataFrame], in_order: bool = False
+) -> tuple[pd.DataFrame, list[int]]:
     """The cells in order of frame and label, and the frame numbers.
 
-    Several tables are frames 0, 1, ..., unless they number their own frames.
+    Several tables are frames 0, 1, ..., unless they number their own frames and are not `in_order`.
     """
     tables = [read_table(source) if isinstance(source, Path) else _given(source) for source in sources]
     names = [str(s) if isinstance(s, Path) else f"table {index}" for index, s in enumerate(sources)]
-    if len(tables) == 1:
+    if len(tables) == 1 and not in_order:
         cells = cell_table(tables.pop(), names[0] if isinstance(sources[0], Path) else "the table")
         numbers = cells["frame"].unique().tolist()
-    elif _number_their_frames(tables):
+    elif not in_order and _number_their_frames(tables):
         parts = [cell_table(table, name) for table, name in zip(tables, names, strict=True) if len(table)]
         cells = _join(parts, [name for table, name in zip(tables, names, strict=True) if len(table)], True)
         numbers = cells["frame"].unique().tolist()

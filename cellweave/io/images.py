@@ -11,6 +11,7 @@ import numpy as np
 from cellweave.errors import InputError
 from cellweave.io import limits
 from cellweave.io.paths import as_paths, list_files
+from cellweave.io.planes import Plane
 from cellweave.io.stacks import ArrayStack, PackedArray, Stack, open_stack
 
 
@@ -33,7 +34,7 @@ class Images(Sequence[np.ndarray]):
             inputs = _drain(inputs)
         given = as_paths(inputs)
         self.paths = [] if given is None else list_files(given, ["images"], masks=labels)
-        stacks, alone = _stacks(inputs, self.paths)
+        stacks, alone = _stacks(inputs, self.paths, labels)
         self._places: list[_Place] = []
         for number, stack in enumerate(stacks):
             name = str(self.paths[number]) if self.paths else "the array" if alone else f"array {number}"
@@ -41,7 +42,8 @@ class Images(Sequence[np.ndarray]):
             frames = stack.shape[axes.index("T")] if "T" in axes else 1
             limits.check_limit(name, "frames", len(self._places) + frames, limits.FRAMES)
             size = math.prod(stack.shape) // max(frames, 1) * stack.dtype.itemsize
-            limits.check_limit(name, "bytes in a frame", size, limits.FRAME_BYTES)
+            limit = limits.TILED_FRAME_BYTES if stack.chunks else limits.FRAME_BYTES
+            limits.check_limit(name, "bytes in a frame", size, limit)
             self._places += [_Place(stack, axes, position, name) for position in range(frames)]
         if not self._places:
             raise InputError("the input holds no frames")
@@ -52,18 +54,28 @@ class Images(Sequence[np.ndarray]):
                 shapes = f"{first.name} has shape {first.stack.shape} and {place.name} {place.stack.shape}"
                 raise InputError(f"frames must be all 2D or all 3D, but {shapes}")
         self.spacing, self.unit = _spacing(first.stack, self.ndim)
+        # The distance between frames, where they are the slices of a stack that states it.
+        sliced = "T" in first.axes and first.stack.axes[first.axes.index("T")] == "Z"
+        self.depth = (first.stack.spacing.get("Z") or None) if sliced else None
 
     def __len__(self) -> int:
         return len(self._places)
 
     def __getitem__(self, index: int) -> np.ndarray:  # type: ignore[override]
+        return self.plane(index).read()
+
+    def plane(self, index: int) -> Plane:
+        """A frame that is read when it is needed, and in tiles if it is large."""
         stack, axes, position, _ = self._places[index]
-        pixels = stack.take(axes.index("T") if "T" in axes else None, position)
-        axes = axes.replace("T", "")
-        pixels = pixels.transpose(sorted(range(len(axes)), key=lambda axis: "ZYXC-".index(axes[axis])))
-        channels = math.prod(pixels.shape[self.ndim :])
-        pixels = pixels.reshape(*pixels.shape[: self.ndim], channels)
-        return np.ascontiguousarray(pixels, pixels.dtype.newbyteorder("="))
+        in_memory = isinstance(getattr(stack, "array", None), np.ndarray)
+        if "T" in axes and (in_memory or isinstance(stack, _LazyFrames)):
+            # A worker is sent its own frame and not the whole stack.
+            stack, axes = ArrayStack(stack.take(axes.index("T"), position)), axes.replace("T", "")
+        return Plane(stack, axes, position, self.where(index))
+
+    def channel_names(self, index: int) -> list[str]:
+        """As the file states them. A channel with no name has an empty one, or none."""
+        return self._places[index].stack.channels
 
     def where(self, index: int) -> str:
         """A frame's place, for messages."""
@@ -94,10 +106,10 @@ def _drain(items: Iterator[Any]) -> list[Any]:
     return [item if as_paths(first) else PackedArray(item) for item in chain([first], items)]
 
 
-def _stacks(inputs: Any, paths: list[Path]) -> tuple[Iterator[Stack], bool]:
+def _stacks(inputs: Any, paths: list[Path], labels: bool) -> tuple[Iterator[Stack], bool]:
     """The containers, and whether one of them holds the whole sequence."""
     if paths:
-        return map(open_stack, paths), len(paths) == 1
+        return (open_stack(path, labels) for path in paths), len(paths) == 1
     if hasattr(inputs, "shape") and hasattr(inputs, "dtype"):
         return iter([ArrayStack(inputs)]), True
     if isinstance(inputs, list | tuple):

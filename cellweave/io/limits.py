@@ -3,6 +3,7 @@
 from cellweave.errors import InputError
 
 FRAME_BYTES = 8 << 30
+TILED_FRAME_BYTES = 1 << 40
 FRAMES = 1_000_000
 PLANES = 10_000_000
 TABLE_BYTES = 16 << 30

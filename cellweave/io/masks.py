@@ -8,6 +8,7 @@ import numpy as np
 
 from cellweave.errors import InputError
 from cellweave.io.images import Images
+from cellweave.io.planes import Plane, Window, tiles
 
 NOT_A_MASK = "so it looks like a picture and not a label image: make masks with `cellweave segment`"
 
@@ -23,7 +24,7 @@ class Masks(Sequence[np.ndarray]):
             images.spacing,
             images.unit,
         )
-        self.where = images.where
+        self.where, self.depth = images.where, images.depth
         for path in self.paths:
             if path.suffix.lower() in (".jpg", ".jpeg"):
                 raise InputError(
@@ -38,8 +39,41 @@ class Masks(Sequence[np.ndarray]):
         return len(self._images)
 
     def __getitem__(self, index: int) -> np.ndarray:  # type: ignore[override]
-        labels = self._labels(index)
-        if not _has_one_value(labels) or not self._is_binary:
+        return self.plane(index).read()
+
+    def plane(self, index: int) -> "MaskPlane":
+        """A frame that is read when it is needed, and in tiles if it is large."""
+        return MaskPlane(self._images.plane(index), self._witnesses)
+
+    @cached_property
+    def _witnesses(self) -> "_Witnesses":
+        return _Witnesses([self._images.plane(index) for index in {0, len(self) // 2, len(self) - 1}])
+
+
+class _Witnesses:
+    """Other frames tell a binary mask from a frame whose only cell is in pieces."""
+
+    def __init__(self, planes: list[Plane]) -> None:
+        self._planes = planes
+
+    @cached_property
+    def binary(self) -> bool:
+        samples = (_as_labels(plane.read(), plane.where) for plane in self._planes)
+        return all(_has_one_value(labels) or not labels.any() for labels in samples)
+
+
+class MaskPlane:
+    """A lazy ([z,] y, x) array of labels that is indexed by a window in y and x. It can be sent to a worker."""
+
+    def __init__(self, pixels: Plane, witnesses: _Witnesses) -> None:
+        self._pixels, self._witnesses = pixels, witnesses
+        self.extent, self.chunks, self.where = pixels.extent, pixels.chunks, pixels.where
+        self.fingerprint = pixels.fingerprint
+
+    def read(self) -> np.ndarray:
+        """The whole frame."""
+        labels = _as_labels(self._pixels.read(), self.where)
+        if not _has_one_value(labels) or not self._witnesses.binary:
             return labels
         from scipy import ndimage
 
@@ -48,24 +82,42 @@ class Masks(Sequence[np.ndarray]):
         return pieces if count > 1 or labels.max() in (255, 65535) else labels
 
     @cached_property
-    def _is_binary(self) -> bool:
-        """Other frames tell a binary mask from a frame whose only cell is in pieces."""
-        samples = map(self._labels, {0, len(self) // 2, len(self) - 1})
-        return all(_has_one_value(labels) or not labels.any() for labels in samples)
+    def tiled(self) -> bool:
+        """Whether windows can be read alone. Binary and coloured masks have to be labelled whole."""
+        if not self._pixels.tiled:
+            return False
+        top = 0
+        for window in tiles(self.extent, self.chunks):
+            pixels = self._pixels[window]
+            if pixels.shape[-1] > 1:
+                return False
+            top = top or pixels.max()
+            if ((pixels != top) & (pixels != 0)).any():
+                return True
+        return not top
 
-    def _labels(self, index: int) -> np.ndarray:
-        pixels, where = self._images[index], self.where(index)
-        labels = pixels[..., 0] if pixels.shape[-1] == 1 else _from_colours(pixels, where)
-        if labels.dtype.kind == "b":
-            return labels.astype(np.uint8)
-        if labels.dtype.kind == "f":
-            _refuse(labels, ~(np.abs(labels) <= np.float64(2**53)) | (labels != np.rint(labels)), where)
-            labels = labels.astype(np.int64)
-        if labels.dtype.kind == "i" or labels.dtype == np.uint64:
-            signed = labels.view(f"i{labels.itemsize}")
-            if signed.min(initial=0) < 0:
-                _refuse(labels, signed < 0, where)
-        return labels
+    def __getitem__(self, window: Window) -> np.ndarray:
+        if not self.tiled:
+            return self._whole[..., window[0], window[1]]
+        return _as_labels(self._pixels[window], f"{self.where}, tile at {window[0].start, window[1].start}")
+
+    @cached_property
+    def _whole(self) -> np.ndarray:
+        return self.read()
+
+
+def _as_labels(pixels: np.ndarray, where: str) -> np.ndarray:
+    labels = pixels[..., 0] if pixels.shape[-1] == 1 else _from_colours(pixels, where)
+    if labels.dtype.kind == "b":
+        return labels.astype(np.uint8)
+    if labels.dtype.kind == "f":
+        _refuse(labels, ~(np.abs(labels) <= np.float64(2**53)) | (labels != np.rint(labels)), where)
+        labels = labels.astype(np.int64)
+    if labels.dtype.kind == "i" or labels.dtype == np.uint64:
+        signed = labels.view(f"i{labels.itemsize}")
+        if signed.min(initial=0) < 0:
+            _refuse(labels, signed < 0, where)
+    return labels
 
 
 def open_masks(inputs: Any) -> Masks:

@@ -3,8 +3,10 @@
 import hashlib
 import os
 import re
+import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import lru_cache
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -14,15 +16,22 @@ from cellweave.errors import InputError
 PathLike = str | os.PathLike[str]
 
 SUFFIXES = {
-    "images": (".tif", ".tiff", ".btf", ".png", ".jpg", ".jpeg", ".bmp", ".npy"),
+    "images": (".tif", ".tiff", ".btf", ".png", ".jpg", ".jpeg", ".bmp", ".npy", ".zarr"),
     "rois": (".zip", ".roi"),
     "tables": (".csv", ".tsv", ".txt", ".xls", ".parquet", ".pq"),
 }
+_CLOCK_TICK = 2 * 10**9
 _DIGITS = re.compile(r"([0-9]+)")
+
+
+class Ordered(list[Path]):
+    """Files whose order is meant, whatever their names."""
 
 
 def as_paths(inputs: Any) -> list[Path] | None:
     """`inputs` as a list, if it is one path or several."""
+    if isinstance(inputs, Ordered):
+        return inputs
     if isinstance(inputs, str | os.PathLike):
         return [Path(inputs)]
     if isinstance(inputs, list | tuple) and all(isinstance(item, str | os.PathLike) for item in inputs):
@@ -35,7 +44,13 @@ def is_litter(name: str) -> bool:
     return name.startswith("._") or name.lower() in (".ds_store", "thumbs.db", "desktop.ini")
 
 
+def is_zarr(path: Path) -> bool:
+    return any((path / name).is_file() for name in (".zarray", ".zgroup", "zarr.json"))
+
+
 def kind_of(path: Path) -> str | None:
+    if is_zarr(path):
+        return "images"
     return next((kind for kind, suffixes in SUFFIXES.items() if path.suffix.lower() in suffixes), None)
 
 
@@ -50,18 +65,18 @@ def list_files(paths: Sequence[Path], kinds: Iterable[str] = SUFFIXES, *, masks:
 
     Where a folder holds images beside Cellpose's masks, `masks` says which of the two are meant.
     """
-    kinds = list(kinds)
+    kinds, ordered = list(kinds), isinstance(paths, Ordered)
     paths = [path for path in paths if not is_litter(path.name)]
     if not paths:
         raise InputError("no input was given")
     # A shell's * puts s10 before s2.
-    if len({_DIGITS.sub("0", str(path)) for path in paths}) == 1:
+    if not ordered and len({_DIGITS.sub("0", str(path)) for path in paths}) == 1:
         paths = sorted(paths, key=natural_key)
     files = []
     for path in paths:
         if not path.exists():
             raise InputError(f"{path} does not exist")
-        files += _folder_files(path, kinds, masks) if path.is_dir() else [path]
+        files += _folder_files(path, kinds, masks) if path.is_dir() and not is_zarr(path) else [path]
     for file in files:
         if kind_of(file) not in kinds:
             known = ", ".join(suffix for kind in kinds for suffix in SUFFIXES[kind])
@@ -72,7 +87,8 @@ def list_files(paths: Sequence[Path], kinds: Iterable[str] = SUFFIXES, *, masks:
 
 
 def _folder_files(folder: Path, kinds: list[str], masks: bool) -> list[Path]:
-    visible = [file for file in folder.iterdir() if file.is_file() and not file.name.startswith(".")]
+    entries = [file for file in folder.iterdir() if not file.name.startswith(".")]
+    visible = [file for file in entries if file.is_file() or is_zarr(file)]
     groups = {kind: [file for file in visible if kind_of(file) == kind] for kind in kinds}
     if groups.get("images"):
         groups["images"] = _apart_from_cellpose(groups["images"], masks)
@@ -112,12 +128,38 @@ def _apart_from_cellpose(files: list[Path], masks: bool) -> list[Path]:
 
 def describe_files(paths: Iterable[Path]) -> list[dict[str, Any]]:
     """Where each file is and what it holds, for a run's record."""
-    records = []
-    for path in paths:
-        with path.open("rb") as stream:
-            digest = hashlib.file_digest(stream, "sha256").hexdigest()
-        records.append({"path": str(path.resolve()), "bytes": path.stat().st_size, "sha256": digest})
-    return records
+    return [
+        {
+            "path": str(path.resolve()),
+            "bytes": sum(part[1] for part in file_state(path)),
+            "sha256": file_digest(path),
+        }
+        for path in paths
+    ]
+
+
+def file_state(path: Path) -> tuple[tuple[str, int, int, int], ...]:
+    """The name, size and times of a file, or of each file of a Zarr folder. Any write changes it."""
+    files = sorted(file for file in path.rglob("*") if not is_litter(file.name)) if path.is_dir() else [path]
+    states = ((file, file.stat()) for file in files if not file.is_dir())
+    return tuple((str(f.relative_to(path)), s.st_size, s.st_mtime_ns, s.st_ctime_ns) for f, s in states)
+
+
+def file_digest(path: Path) -> str:
+    """The SHA-256 of a file. For a Zarr folder, that of its files' names and hashes."""
+    state = file_state(path)
+    # A file's clock ticks too slowly to show that a fresh file was written again.
+    fresh = any(time.time_ns() - part[3] < _CLOCK_TICK for part in state)
+    return (_digest.__wrapped__ if fresh else _digest)(path.resolve(), state)
+
+
+@lru_cache(4096)
+def _digest(path: Path, state: tuple[tuple[str, int, int, int], ...]) -> str:
+    if path.is_dir():
+        parts = [(name, _digest.__wrapped__(path / name, ())) for name, *_ in state]
+        return hashlib.sha256(repr(parts).encode()).hexdigest()
+    with path.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """Pixel data in any container, behind one small interface."""
 
 import math
+from abc import ABC, abstractmethod
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -19,12 +20,22 @@ class Stack(Protocol):
     dtype: np.dtype
     spacing: dict[str, float]
     unit: str | None
+    path: Path | None
+    channels: list[str]  # their names, where the file has them
+    chunks: tuple[int, ...] | None  # the least that is decoded at once; None if that is a whole frame
 
     def take(self, axis: int | None, index: int) -> np.ndarray:
         """One position along `axis`, or everything."""
 
+    def window(self, selection: tuple[slice, ...]) -> np.ndarray:
+        """A box, with one slice an axis."""
 
-def open_stack(path: Path) -> Stack:
+
+def open_stack(path: Path, labels: bool) -> Stack:
+    if path.is_dir():
+        from cellweave.io.ome_zarr import ZarrStack
+
+        return ZarrStack(path, labels)
     suffix = path.suffix.lower()
     if suffix in (".tif", ".tiff", ".btf"):
         from cellweave.io.tiff import TiffStack
@@ -33,13 +44,22 @@ def open_stack(path: Path) -> Stack:
     return NumpyFile(path) if suffix == ".npy" else Picture(path)
 
 
-class _Unscaled:
+class _Unscaled(ABC):
     unit: str | None = None
+    path: Path | None = None
+    chunks: tuple[int, ...] | None = None
 
     def __init__(self, shape: tuple[int, ...], dtype: Any) -> None:
         self.shape, self.dtype = tuple(shape), np.dtype(dtype)
         self.axes = "Q" * len(shape)
         self.spacing: dict[str, float] = {}
+        self.channels: list[str] = []
+
+    @abstractmethod
+    def take(self, axis: int | None, index: int) -> np.ndarray: ...
+
+    def window(self, selection: tuple[slice, ...]) -> np.ndarray:
+        return self.take(None, 0)[selection]
 
 
 def _take(array: Any, axis: int | None, index: int) -> np.ndarray:
@@ -54,9 +74,16 @@ class ArrayStack(_Unscaled):
             array = np.asarray(array)
         super().__init__(array.shape, array.dtype)
         self.array = array
+        # Dask's name for it, then Zarr's and HDF5's.
+        self.chunks = (
+            getattr(array, "chunksize", None) or getattr(array, "chunks", None) or (1,) * len(self.shape)
+        )
 
     def take(self, axis: int | None, index: int) -> np.ndarray:
         return _take(self.array, axis, index)
+
+    def window(self, selection: tuple[slice, ...]) -> np.ndarray:
+        return np.asarray(self.array[selection])
 
 
 class PackedArray(_Unscaled):
@@ -78,10 +105,13 @@ class PackedArray(_Unscaled):
 class NumpyFile(_Unscaled):
     """A .npy array, or the masks in one of Cellpose's _seg.npy files."""
 
+    path: Path
+
     def __init__(self, path: Path) -> None:
-        self.path = path
+        self.path = path.absolute()
         array = self._open()
         super().__init__(array.shape, array.dtype)
+        self.chunks = (1,) * array.ndim if isinstance(array, np.memmap) else None
 
     def _open(self) -> np.ndarray:
         with reading(self.path, "a NumPy array"):
@@ -94,14 +124,19 @@ class NumpyFile(_Unscaled):
     def take(self, axis: int | None, index: int) -> np.ndarray:
         return np.array(_take(self._open(), axis, index))
 
+    def window(self, selection: tuple[slice, ...]) -> np.ndarray:
+        return np.array(self._open()[selection])
+
 
 class Picture(_Unscaled):
     """PNG, JPEG or BMP. A palette's indices are kept, since they are the labels of a mask."""
 
+    path: Path
+
     def __init__(self, path: Path) -> None:
         from PIL import ImageMode
 
-        self.path = path
+        self.path = path.absolute()
         with reading(path, "a picture"), self._open() as picture:
             mode = ImageMode.getmode(picture.mode)
             shape = (picture.height, picture.width, len(mode.bands))

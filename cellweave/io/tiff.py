@@ -1,8 +1,9 @@
-"""TIFF, ImageJ TIFF and OME-TIFF, read one frame at a time."""
+"""TIFF, ImageJ TIFF and OME-TIFF, read a frame or a window at a time."""
 
 import json
 import math
 import threading
+from itertools import product
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
@@ -20,8 +21,10 @@ _MICROMETRES = {"nm": 1e-3, "µm": 1.0, "um": 1.0, "micron": 1.0, "microns": 1.0
 class TiffStack:
     """A TIFF file as an array with named axes. No file stays open between reads."""
 
+    path: Path | None
+
     def __init__(self, path: Path) -> None:
-        self.path = path
+        self.path, self._file = path, path.resolve()  # a worker has a working folder of its own
         self._whole: np.ndarray | None = None
         with reading(path, "a TIFF file"), tifffile.TiffFile(path) as tiff:
             series = _series(tiff, path)
@@ -32,7 +35,10 @@ class TiffStack:
             self._page_shape = series.keyframe.shape
             self._start = series.dataoffset
             self._stored = np.dtype(tiff.byteorder + series.dtype.char)
-            limits.check_limit(path, "bytes in a plane", series.keyframe.nbytes, limits.FRAME_BYTES)
+            self.channels = _channel_names(tiff)
+            self.chunks = _chunks(series)
+            limit = limits.TILED_FRAME_BYTES if self.chunks else limits.FRAME_BYTES
+            limits.check_limit(path, "bytes in a plane", series.keyframe.nbytes, limit)
             self._pages = np.array([] if self._start is not None else _page_offsets(series, path))
             if self._start is not None and self._start + series.nbytes > tiff.filehandle.size:
                 raise InputError(f"{path} is truncated: it is too short for an image of shape {self.shape}")
@@ -41,7 +47,7 @@ class TiffStack:
         """One position along `axis`, or everything."""
         with reading(self.path, "a TIFF file"):
             if self._start is not None:
-                stored = np.memmap(self.path, self._stored, "r", self._start, self.shape)
+                stored = np.memmap(self._file, self._stored, "r", self._start, self.shape)
                 return np.array(stored if axis is None else np.moveaxis(stored, axis, 0)[index], self.dtype)
             pages = self._pages
             if axis is None:
@@ -58,9 +64,27 @@ class TiffStack:
                     self._whole = self._decode(pages).reshape(self.shape)
             return self._whole.take(index, axis)
 
+    def window(self, selection: tuple[slice, ...]) -> np.ndarray:
+        """A box, for which only the tiles or strips under it are decoded."""
+        with reading(self.path, "a TIFF file"):
+            if self._start is not None:
+                return np.array(np.memmap(self._file, self._stored, "r", self._start, self.shape)[selection])
+            outer = len(self.shape) - len(self._page_shape)
+            pages, down = self._pages.reshape(self.shape[:outer])[selection[:outer]], self.axes.index("Y")
+            rows, columns = (range(self.shape[axis])[selection[axis]] for axis in (down, down + 1))
+            planes = []
+            with tifffile.TiffFile(self._file, is_ome=False) as tiff:
+                for offset in pages.ravel().tolist():
+                    tiff.filehandle.seek(offset)
+                    planes.append(_decode_window(tifffile.TiffPage(tiff, index=0), rows, columns))
+        box = (np.stack(planes) if len(planes) > 1 else planes[0]).reshape(
+            *pages.shape, *self.shape[outer:down], len(rows), len(columns), *self.shape[down + 2 :]
+        )
+        return box[(slice(None),) * outer + (*selection[outer:down], ..., *selection[down + 2 :])]
+
     def _decode(self, offsets: np.ndarray) -> np.ndarray:
         planes = np.empty((len(offsets), *self._page_shape), self.dtype)
-        with tifffile.TiffFile(self.path, is_ome=False) as tiff:
+        with tifffile.TiffFile(self._file, is_ome=False) as tiff:
             for plane, offset in zip(planes, offsets.tolist(), strict=True):
                 # Going to the page by its offset spares a walk through all the pages before it.
                 tiff.filehandle.seek(offset)
@@ -69,6 +93,46 @@ class TiffStack:
 
 
 _decoding_whole = threading.Lock()
+
+
+def _chunks(series: Any) -> tuple[int, ...] | None:
+    page, shape = series.keyframe, series.shape
+    if series.dataoffset is not None:
+        return (1,) * len(shape)
+    plain = shape[-len(page.shape) :] == page.shape and series.axes[-len(page.axes) :] == page.axes
+    if not plain or page.imagedepth > 1 or len(page.dataoffsets) == 1:
+        return None
+    sizes = dict(zip("YX", _segment_shape(page), strict=True))
+    return tuple(sizes.get(axis, 1) for axis in series.axes)
+
+
+def _segment_shape(page: Any) -> tuple[int, int]:
+    return (page.tilelength, page.tilewidth) if page.is_tiled else (page.rowsperstrip, page.imagewidth)
+
+
+def _decode_window(page: Any, rows: range, columns: range) -> np.ndarray:
+    """Part of a page, as (separate samples, y, x, interleaved samples)."""
+    height, width = _segment_shape(page)
+    down, across = -(-page.imagelength // height), -(-page.imagewidth // width)
+    window = np.zeros((page.shaped[0], len(rows), len(columns), page.shaped[4]), page.dtype)
+    tops = range(rows.start // height * height, rows.stop, height)
+    lefts = range(columns.start // width * width, columns.stop, width)
+    for sample, top, left in product(range(len(window)), tops, lefts):
+        index = (sample * down + top // height) * across + left // width
+        if not page.databytecounts[index]:
+            continue
+        page.parent.filehandle.seek(page.dataoffsets[index])
+        data = page.parent.filehandle.read(page.databytecounts[index])
+        segment = page.decode(data, index, jpegtables=page.jpegtables, jpegheader=page.jpegheader)[0][0]
+        y, x = max(top, rows.start), max(left, columns.start)
+        part = segment[y - top : rows.stop - top, x - left : columns.stop - left]
+        window[sample, y - rows.start :, x - columns.start :][: part.shape[0], : part.shape[1]] = part
+    return window
+
+
+def _channel_names(tiff: tifffile.TiffFile) -> list[str]:
+    pixels = ElementTree.fromstring(tiff.ome_metadata or "<none/>").find(".//{*}Pixels")
+    return [] if pixels is None else [channel.get("Name", "") for channel in pixels.findall("{*}Channel")]
 
 
 def _series(tiff: tifffile.TiffFile, path: Path) -> Any:

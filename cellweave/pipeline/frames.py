@@ -11,13 +11,19 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from cellweave._runtime import thread_map
 from cellweave.errors import InputError
 from cellweave.features.measure import Regions, measure
 from cellweave.io.cells import read_cells
 from cellweave.io.images import Images, open_images
-from cellweave.io.masks import NOT_A_MASK, Masks, open_masks
-from cellweave.io.paths import as_paths, describe_files, kind_of, list_files
+from cellweave.io.masks import MaskPlane, Masks, open_masks
+from cellweave.io.paths import Ordered, as_paths, describe_files, file_state, kind_of, list_files
+from cellweave.io.planes import Plane
 from cellweave.io.rois import RoiSets, measure_outlines, paint_outlines
+from cellweave.io.sheet import Sheet, is_sheet, read_sheet
+from cellweave.pipeline.measuring import cell_columns, check_shapes, intensity_columns, measure_section
+from cellweave.pipeline.progress import progress_bar
+from cellweave.pipeline.runner import Runner
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,7 +63,12 @@ class Frames(Sequence[Frame]):
         self.spacing: tuple[float, ...] = (1.0,) * ndim
         self.unit: str | None = None
         self.images: Images | None = None
+        self.masks: Masks | None = None
+        self.sheet: Sheet = []
+        self.thickness: float | None = None
         self._image_index: Sequence[int] = ()
+        self._tables: dict[int, pd.DataFrame] = {}
+        self._states = {path: file_state(path) for path in sources}
 
     def __len__(self) -> int:
         return len(self.numbers)
@@ -75,6 +86,9 @@ class Frames(Sequence[Frame]):
     def cells(self, index: int) -> pd.DataFrame:
         """A frame's table, without its pixels."""
 
+    def measure(self, runner: Runner, progress: bool = False) -> None:
+        """Make every frame's table now, in parallel."""
+
     def table(self) -> pd.DataFrame:
         """Every cell, with a frame column in front."""
         tables = [self.cells(index) for index in range(len(self))]
@@ -84,7 +98,7 @@ class Frames(Sequence[Frame]):
 
     def describe(self) -> dict[str, Any]:
         """What a run records of its input."""
-        return {
+        record = {
             "input_kind": self.kind,
             "inputs": describe_files(self.sources),
             "images": describe_files(self.images.paths) if self.images else [],
@@ -92,12 +106,26 @@ class Frames(Sequence[Frame]):
             "spacing": list(self.spacing),
             "unit": self.unit,
         }
+        self.check_unchanged()
+        channels = [self.images.channel_names(index) for index in self._image_index] if self.images else []
+        known = {
+            "sheet": self.sheet,
+            "thickness": self.thickness,
+            "channels": any(map(any, channels)) and channels,
+        }
+        return record | {key: value for key, value in known.items() if value}
+
+    def check_unchanged(self) -> None:
+        for path, state in self._states.items():
+            if not path.exists() or file_state(path) != state:
+                raise InputError(f"{path} changed while it was being read: run again")
 
     def _image(self, index: int) -> np.ndarray | None:
         return None if self.images is None else self.images[self._image_index[index]]
 
     def _attach(self, images: Any) -> None:
         self.images = images = open_images(images, ndim=self.ndim, count=len(self))
+        self._states |= {path: file_state(path) for path in images.paths}
         if images.ndim != self.ndim:
             raise InputError(f"{images.where(0)} is {images.ndim}D, but the cells are {self.ndim}D")
         self._image_index = frame_positions(self.numbers, len(images), "images", exact=self.kind != "table")
@@ -137,33 +165,39 @@ class _TableFrames(Frames):
 class _MaskFrames(Frames):
     kind = "masks"
     has_masks = True
+    masks: Masks
 
     def __init__(self, masks: Masks) -> None:
         super().__init__(range(len(masks)), masks.ndim, masks.paths)
         self.masks, self.spacing, self.unit = masks, masks.spacing, masks.unit
-        self._tables: dict[int, pd.DataFrame] = {}
+        self.thickness = masks.depth
 
     def cells(self, index: int) -> pd.DataFrame:
-        return self._tables[index] if index in self._tables else self._read(index).cells
+        if index not in self._tables:
+            self._tables[index] = pd.DataFrame(measure_section(*self._planes(index)))
+        return self._tables[index]
+
+    def measure(self, runner: Runner, progress: bool = False) -> None:
+        left = [index for index in range(len(self)) if index not in self._tables]
+        records = runner.map(measure_section, map(self._planes, left), len(left))
+        for record, index in zip(progress_bar(records, len(left), "Measuring", progress), left, strict=True):
+            self._tables[index] = pd.DataFrame(record)
+
+    def _planes(self, index: int) -> tuple[MaskPlane, Plane | None]:
+        return self.masks.plane(index), self.images.plane(self._image_index[index]) if self.images else None
 
     def _attach(self, images: Any) -> None:
         super()._attach(images)
         if self.images and self.spacing == (1.0,) * self.ndim:
             self.spacing, self.unit = self.images.spacing, self.images.unit
+            self.thickness = self.images.depth
 
     def _read(self, index: int) -> Frame:
-        mask, image = self.masks[index], self._image(index)
-        if self.images and image is not None and image.shape[:-1] != mask.shape:
-            raise InputError(
-                f"{self.images.where(index)} has shape {image.shape[:-1]}, "
-                f"but its mask ({self.masks.where(index)}) has shape {mask.shape}"
-            )
+        labels, pixels = self._planes(index)
+        check_shapes(labels, pixels)
+        mask, image = labels.read(), None if pixels is None else pixels.read()
         regions = measure(mask, image)
-        if _are_grey_levels(regions, mask.size):
-            raise InputError(f"most values in {self.masks.where(index)} are strewn all over it, {NOT_A_MASK}")
-        columns = {"label": regions.label, **dict(zip("zyx"[-self.ndim :], regions.centroid.T, strict=True))}
-        columns |= {"area": regions.area, **_intensity_columns(regions.intensity_mean)}
-        self._tables[index] = cells = pd.DataFrame(columns)
+        self._tables[index] = cells = pd.DataFrame(cell_columns(regions, labels))
         return Frame(index, cells, mask, image, regions, self.spacing)
 
 
@@ -175,7 +209,15 @@ class _RoiFrames(Frames):
     def __init__(self, sources: list[Path]) -> None:
         self._sets = RoiSets(sources)
         super().__init__(range(len(self._sets)), 2, sources)
-        self._tables: dict[int, pd.DataFrame] = {}
+
+    def measure(self, runner: Runner, progress: bool = False) -> None:
+        # Decoding outlines holds the GIL, so threads help only with the images.
+        tables = thread_map(self.cells, range(len(self)), runner.threads if self.images else 1)
+        list(progress_bar(tables, len(self), "Measuring", progress))
+
+    def mask(self, index: int, shape: tuple[int, ...]) -> np.ndarray:
+        """The outlines, filled in an image of that shape."""
+        return paint_outlines(self._sets.outlines(index), shape)
 
     def cells(self, index: int) -> pd.DataFrame:
         return self._tables[index] if index in self._tables else self._read(index).cells
@@ -192,23 +234,10 @@ class _RoiFrames(Frames):
             if image is not None:
                 mask = paint_outlines(outlines, image.shape[:-1])
                 regions = measure(mask, image)
-                means = pd.DataFrame(_intensity_columns(regions.intensity_mean), index=regions.label)
+                means = pd.DataFrame(intensity_columns(regions.intensity_mean), index=regions.label)
                 cells = cells.join(means, on="label")
             self._tables[index] = cells
         return Frame(index, self._tables[index], mask, image, None, self.spacing)
-
-
-def _are_grey_levels(regions: Regions, pixels: int) -> bool:
-    """Whether the typical region is a thin dust across the image, as no cell is."""
-    boxes = np.prod(regions.high - regions.low, axis=1)
-    strewn = (boxes > pixels / 4) & (regions.area < boxes / 30)
-    return bool(len(boxes) > 30 and strewn.mean() > 0.5)
-
-
-def _intensity_columns(means: np.ndarray) -> dict[str, np.ndarray]:
-    if means.shape[1] == 1:
-        return {"intensity": means[:, 0]}
-    return {f"intensity_{channel}": column for channel, column in enumerate(means.T)}
 
 
 def open_frames(inputs: Any, *, images: Any = None, spacing: Sequence[float] | None = None) -> Frames:
@@ -237,13 +266,35 @@ def _open(inputs: Any) -> Frames:
     if isinstance(inputs, pd.DataFrame):
         return _TableFrames(*read_cells([inputs]), [])
     if (paths := as_paths(inputs)) is not None:
-        files = list_files(paths)
-        if kind_of(files[0]) == "tables":
-            return _TableFrames(*read_cells(files), files)
-        return _RoiFrames(files) if kind_of(files[0]) == "rois" else _MaskFrames(open_masks(files))
+        return (
+            _open_sheet(paths[0])
+            if len(paths) == 1 and is_sheet(paths[0])
+            else _open_files(list_files(paths))
+        )
     if isinstance(inputs, list | tuple) and all(map(_is_table, inputs)):
         return _TableFrames(*read_cells(list(map(_as_table, inputs))), [])
     return _MaskFrames(open_masks(inputs))
+
+
+def _open_files(files: list[Path]) -> Frames:
+    if kind_of(files[0]) == "tables":
+        return _TableFrames(*read_cells(files, in_order=isinstance(files, Ordered)), files)
+    return _RoiFrames(files) if kind_of(files[0]) == "rois" else _MaskFrames(open_masks(Ordered(files)))
+
+
+def _open_sheet(path: Path) -> Frames:
+    sheet = read_sheet(path)
+    frames = _open_files(Ordered(list_files(Ordered(Path(row["file"]) for row in sheet))))
+    if len(frames) != len(sheet):
+        raise InputError(f"{path} has {len(sheet)} rows, but its files hold {len(frames)} sections")
+    frames.sheet = sheet
+    if images := Ordered(Path(row["image"]) for row in sheet if "image" in row):
+        if len(images) != len(sheet):
+            raise InputError(
+                f"{path} names an image for {len(images)} of its {len(sheet)} sections: name all"
+            )
+        frames._attach(images)
+    return frames
 
 
 def _is_table(item: Any) -> bool:

@@ -9,7 +9,7 @@ import pandas as pd
 from cellweave.errors import InputError
 from cellweave.features.measure import measure
 from cellweave.io.masks import open_masks
-from cellweave.io.paths import describe_files
+from cellweave.io.paths import Ordered, describe_files
 from cellweave.io.rois import RoiMasks
 from cellweave.pipeline.frames import frame_positions
 
@@ -71,9 +71,9 @@ def has_stored_masks(tracks: "Tracks") -> bool:
 
 
 def _unchanged_inputs(tracks: "Tracks") -> list[Path]:
-    files = [Path(record["path"]) for record in tracks.run["inputs"]]
+    files = Ordered(Path(record["path"]) for record in tracks.run["inputs"])
     for file, record in zip(files, tracks.run["inputs"], strict=True):
-        if not file.is_file():
+        if not file.exists():
             raise InputError(f"{file}, which the run read, is gone: give the masks' new place with --masks")
         if describe_files([file])[0]["sha256"] != record["sha256"]:
             raise InputError(f"{file} has changed since the run: link again")
