@@ -8,7 +8,7 @@ from itertools import chain
 import numpy as np
 from numpy.typing import ArrayLike
 
-from cellweave.engine.appearance import Looks, judge_appearance, lookalike_seeds
+from cellweave.engine.appearance import judge_appearance, lookalike_seeds, looks_of
 from cellweave.engine.assignment import assign
 from cellweave.engine.candidates import Proposal, propose
 from cellweave.engine.cells import Cells, finite_array
@@ -83,7 +83,7 @@ def match(
 
     pair = prepare(source, target, expected, threads)
     rows = pair.source.tree.row, pair.target.tree.row
-    ours, theirs = Looks.of(source, rows[0]), Looks.of(target, rows[1])
+    ours, theirs = looks_of(source, rows[0]), looks_of(target, rows[1])
     constraints = constraints and constraints.in_tree_order(pair)
     report("neighbours", {"cells": len(source) + len(target)})
 
