@@ -16,6 +16,12 @@ _SAMPLE = 128
 _VOTERS = 48
 _TOLERANCE = 0.3  # how close a cell must land to another to count, in gaps between neighbours
 _PROBES = 3
+# A fit is 0 if no more cells land than by chance, and 1 if all do.
+_POOR_FIT = 0.4
+_NO_FIT = 0.15
+
+
+_THROWS = np.random.default_rng(0).normal(0, 1.5, (_SAMPLE, 3))
 
 
 class Jumps(NamedTuple):
@@ -32,17 +38,16 @@ def find_jumps(
     trees, pairs = timeline.trees, len(timeline.trees) - 1
     moved = [_expected(timeline, snapshots, priors, t) for t in range(pairs)]
     misses = [_misses(points, trees[t + 1]) for t, points in enumerate(moved)]
-    fit = np.array([_landed(miss) / len(miss) for miss in misses])
-    poor = [t for t in np.argsort(fit, kind="stable").tolist() if fit[t] < 0.6]
+    chance = np.array([_landed_by_chance(points, trees[t + 1]) for t, points in enumerate(moved)])
+    fit = (np.array([_landed(miss) for miss in misses]) - chance) / (1.001 - chance)
     usual, failures = np.median(fit), 0
-    for t in poor:
-        if failures >= _PROBES and (fit[t] > 0.6 * usual or len(misses[t]) * (usual - fit[t]) < 4):
-            continue
-        better = _realign(moved[t], trees[t + 1], threads)
-        if better is None:
-            failures += 1
-        else:
-            moved[t], misses[t], failures = better, _misses(better, trees[t + 1]), failures - _PROBES
+    for t in np.argsort(fit, kind="stable").tolist():
+        unusual = fit[t] < 0.6 * usual and len(misses[t]) * (usual - fit[t]) > 3
+        if fit[t] < _POOR_FIT and (failures < _PROBES or unusual):
+            better = _realign(moved[t], trees[t + 1], chance[t], threads)
+            failures += 1 if better is None else -_PROBES
+            if better is not None:
+                moved[t], misses[t] = better, _misses(better, trees[t + 1])
 
     outgoing, incoming = np.zeros((2, *timeline.points.shape))
     jumped = np.array([points is not tree.points for points, tree in zip(moved, trees, strict=False)])
@@ -74,24 +79,30 @@ def _misses(points: Floats, tree: Tree) -> Floats:
 
 
 def _landed(misses: Floats) -> float:
-    return float(np.exp(-0.5 * (misses / _TOLERANCE) ** 2).sum())
+    return float(np.exp(-0.5 * (misses / _TOLERANCE) ** 2).mean())
 
 
-def _realign(points: Floats, tree: Tree, threads: int | None) -> Floats | None:
-    """The points after a shift or, failing that, a turn or warp, if clearly more of them then land on a cell."""
+def _landed_by_chance(points: Floats, tree: Tree) -> float:
+    """How well the points land when each is thrown a few gaps away at random."""
+    sample = _spread_sample(points, _SAMPLE)
+    return _landed(_misses(sample + _THROWS[: len(sample), : points.shape[1]], tree))
+
+
+def _realign(points: Floats, tree: Tree, chance: float, threads: int | None) -> Floats | None:
+    """The points after a shift or, failing that, a turn, if clearly more of them then land on a cell."""
     misses = _misses(points, tree)
     # A shift can always land one cell, and the best of many lands a few more by chance.
-    needed = _landed(misses) + 1 + 0.9 * math.sqrt(len(misses))
-    if needed > len(misses):
+    luck = (1 + 0.9 * math.sqrt(len(misses))) / len(misses)
+    best, landed = None, max(_landed(misses), chance * (len(misses) > 12)) + luck
+    if landed > 1:
         return None
-    best, landed = None, needed
     for moved in (points + shift for shift in _voted_shifts(points, tree)):
-        if (count := _landed(_misses(moved, tree))) > landed:
-            best, landed = moved, count
-    if landed < 0.6 * len(misses) or best is None:
-        moved = _matched(points, tree, threads)
-        if moved is not None and _landed(_misses(moved, tree)) > landed:
-            best = moved
+        if (share := _landed(_misses(moved, tree))) > landed:
+            best, landed = moved, share
+    if (_landed(misses) - chance) < _NO_FIT * (1 - chance) and landed - chance < _POOR_FIT * (1 - chance):
+        turned = _matched(points, tree, threads)
+        if turned is not None and _landed(_misses(turned, tree)) > landed:
+            best = turned
     return best
 
 
@@ -120,13 +131,10 @@ def _voted_shifts(points: Floats, tree: Tree) -> list[Floats]:
 
 
 def _matched(points: Floats, tree: Tree, threads: int | None) -> Floats | None:
-    """Carry each point by the affine map of the nearest links that the section matcher finds."""
+    """Carry the points by the affine map of the links that the section matcher finds."""
     found = match(Cells(points), Cells(tree.points), threads=threads)
-    if len(found.source) < max(12, 0.3 * len(points)):
+    if len(found.source) < max(8, 0.3 * len(points)):
         return None
-    anchors = build_tree(points[found.source])
-    link = anchors.row[nearest(anchors, points, 12, threads=threads).cell]
-    before = points[found.source[link]]
-    design = np.concatenate([np.ones((*link.shape, 1)), before - points[:, None]], axis=2)
-    normal = design.mT @ design + 1e-3 * np.eye(design.shape[2])
-    return points + np.linalg.solve(normal, design.mT @ (tree.points[found.target[link]] - before))[:, 0]
+    design = np.column_stack([points - points.mean(axis=0), np.ones(len(points))])
+    steps = tree.points[found.target] - points[found.source]
+    return points + design @ np.linalg.lstsq(design[found.source], steps, rcond=1e-6)[0]

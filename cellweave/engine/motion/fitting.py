@@ -1,14 +1,16 @@
 """Fit the model and infer the links in turn (expectation-maximisation), over one stretch of frames."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from cellweave._runtime import thread_map
-from cellweave.engine.graph import Floats
+from cellweave.engine.motion.constraints import Constraints
 from cellweave.engine.motion.context import blank_context, read_context
 from cellweave.engine.motion.drift import find_jumps
+from cellweave.engine.motion.likeness import Likeness
 from cellweave.engine.motion.model import Model
 from cellweave.engine.motion.options import (
     BORN,
@@ -31,33 +33,45 @@ _FITTED_BLOCKS = 2
 _MOST_ROUNDS = 5
 _PASSES = 3
 _SETTLED = 2e-3
-_COVER_WEIGHT = 4.5
+
+
+Observer = Callable[[str, dict[str, float]], None]
+
+
+class Hints(NamedTuple):
+    priors: Priors | None
+    embeddings: Embeddings | None
+    constraints: Constraints | None
 
 
 class Fit:
-    """A round proposes candidates afresh, then makes a few passes that refit the model and drop the hopeless."""
+    """A round proposes candidates afresh. Each of its passes refits the model and drops the hopeless."""
 
     def __init__(
         self,
         snapshots: Sequence[Snapshot],
         index: list[int],
-        priors: Priors | None,
-        embeddings: Embeddings | None,
+        hints: Hints,
         threads: int | None,
+        on_stage: Observer,
     ) -> None:
         self.timeline = timeline = build_timeline(snapshots, index, threads)
-        self.jumps = find_jumps(timeline, snapshots, priors, threads)
+        on_stage("neighbours", {"cells": len(timeline)})
+        self.jumps = find_jumps(timeline, snapshots, hints.priors, threads)
+        on_stage("jumps", {"jumps": int(self.jumps.jumped.sum())})
         self.overlaps = overlap_table(timeline, snapshots)
-        self.embeddings, self.threads = embeddings, threads
+        self.embeddings, self.constraints = hints.embeddings, hints.constraints
+        self.threads, self.on_stage = threads, on_stage
         self.model = Model(timeline, self.jumps.step)
         self.context = blank_context(timeline)
         count, cell = len(timeline), np.arange(len(timeline))
         still = np.zeros(timeline.points.shape, np.float32)
         self.arrivals = Arrivals(cell, cell, np.full(count, BORN, np.int8), cell, still, np.ones(count))
         self.expectation = Expectation(
-            still, np.full(count, self.model.step**2, np.float32), *np.zeros((2, count))
+            still, np.full(count, self.model.step**2, np.float32), *np.zeros((2, count)), np.ones(count)
         )
         self.room: Outcomes | None = None
+        self.likeness = Likeness()
         self.rounds = 0
 
     @property
@@ -70,10 +84,14 @@ class Fit:
             self.links, self.forks = propose(
                 self.scene, self.expectation, self.overlaps, self.embeddings, self.threads
             )
+            self.on_stage(
+                "candidates", {"candidates": len(self.links.source), "divisions": len(self.forks.first)}
+            )
             self.room = None
             for _ in range(_PASSES):
                 self._pass()
             self.rounds += 1
+            self._weigh_fission()
             before, parents = parents, np.full(len(parents), -1)
             likely = self.origins.moved + self.origins.daughter > 0.5
             parents[self.links.target[likely]] = self.links.source[likely]
@@ -97,19 +115,23 @@ class Fit:
             hindsight[self.arrivals.slot] = scores.hindsight
         future = Origins(*np.split(hindsight, [count, count + len(links.source)]))
 
-        gain = self._link_cues() - (scores.birth + np.log(future.born))[links.target]
-        move = np.log(scores.move * future.moved / scores.end[links.source]) + gain
-        fork = scores.fork * future.daughter[forks.first] * future.daughter[forks.second]
-        fork = np.log(fork / scores.end[links.source[forks.first]]) + gain[forks.first] + gain[forks.second]
+        unexplained = (scores.birth + np.log(future.born))[links.target]
+        move = np.log(scores.move * future.moved / scores.end[links.source]) - unexplained
+        move += self._skipped() * math.log(model.missed) + model.cover.score(links.cover)
+        daughter = np.log(future.daughter) - unexplained + model.daughter_cover.score(links.cover)
+        fork = np.log(scores.fork / scores.end[links.source[forks.first]]) + model.fission
+        fork += daughter[forks.first] + daughter[forks.second]
+        if self.constraints:
+            bias = self.constraints.bias(links, forks, self.timeline.row)
+            move, fork = move + bias[0], fork + bias[1]
         if self.embeddings:
-            move += links.certainty * model.likeness.score(links.unlikeness)
-            inherited = links.certainty * model.daughter_likeness.score(links.unlikeness)
-            certainty = np.sqrt(links.certainty[forks.first] * links.certainty[forks.second])
-            fork += (inherited[forks.first] + inherited[forks.second]) / 2
-            fork += certainty * model.sister_likeness.score(forks.unlikeness)
-        outcomes, origins = infer(links, forks, move, fork, count)
-        if self.embeddings:
-            self._fit_likeness(outcomes, origins)
+            alike = self.likeness.score(links, forks)
+            move, fork = move + alike[0], fork + alike[1]
+        self.on_stage("scores", {})
+        outcomes, origins, work = infer(links, forks, move, fork, count)
+        self.on_stage("messages", work)
+        if self.embeddings and self.room is None:
+            self.likeness = Likeness.fit(links, forks, outcomes, origins)
 
         kept, kept_forks, self.forks = plausible(forks, outcomes)
         self.links = links = Links(*select(links, kept))
@@ -124,13 +146,17 @@ class Fit:
         self.context = read_context(
             self.timeline, links, outcomes, origins, scores.velocity, self.model.step, self.threads
         )
-        self._fit_link_cues()
+        model.missed = min(float(self._skipped() @ origins.moved + 0.5) / (origins.moved.sum() + 50), 0.3)
+        model.cover.fit(links.cover, origins.moved)
+        model.daughter_cover.fit(links.cover, origins.daughter)
         skipped = self._skipped() > 0
         may_end = outcomes.end + np.bincount(links.source, outcomes.move * skipped, count)
         may_start = origins.born + np.bincount(
             links.target, outcomes.move * skipped + origins.daughter, count
         )
-        self.expectation = Expectation(scores.velocity, scores.variance, may_end, may_start)
+        doubt = 1 - np.bincount(links.source, outcomes.move**2 * ~skipped, count)
+        self.expectation = Expectation(scores.velocity, scores.variance, may_end, may_start, doubt)
+        self.on_stage("context", {})
 
     def _score_blocks(self) -> Scores:
         """Score every block, and refit the model on a few that are spread over the sequence."""
@@ -147,8 +173,7 @@ class Fit:
             *thread_map(score, range(blocks), self.threads if blocks > 1 else 1), strict=True
         )
         evidence = tuple(filter(None, evidence))
-        # Until motion is known, its errors would be learnt as births and deaths, and divisions would die out.
-        for part in (evidence[0] if self.rounds else self.model.of_moves()) if evidence else ():
+        for part in evidence[0] if evidence else ():
             part.update(np.sum([sums[part] for sums in evidence], axis=0))
         return Scores(*(np.concatenate(column, axis=-1) for column in zip(*scores, strict=True)))
 
@@ -156,28 +181,12 @@ class Fit:
         frame = self.timeline.frame
         return frame[self.links.target] - frame[self.links.source] - 1
 
-    def _link_cues(self) -> Floats:
-        """The part of a link's score that does not depend on its source's past."""
-        model = self.model
-        gain = self._skipped() * math.log(model.missed)
-        if model.cover:
-            gain += np.nan_to_num(_COVER_WEIGHT * model.cover * (self.links.cover - model.cover))
-        return gain
+    def _weigh_fission(self) -> None:
+        """Cells mostly multiply in one way, by halving or by budding, but each explains some of the other.
 
-    def _fit_likeness(self, outcomes: Outcomes, origins: Origins) -> None:
-        linked = origins.moved + origins.daughter
-        for contrast, values, truth, related in (
-            (self.model.likeness, self.links.unlikeness, origins.moved, linked),
-            (self.model.daughter_likeness, self.links.unlikeness, origins.daughter, linked),
-            (self.model.sister_likeness, self.forks.unlikeness, outcomes.fork, outcomes.fork),
-        ):
-            # Only fresh candidates still hold a fair sample of rivals.
-            if self.room is None:
-                contrast.fit_rivals(values, related)
-            contrast.fit_true(values, truth)
-
-    def _fit_link_cues(self) -> None:
-        model, move, cover = self.model, self.outcomes.move, self.links.cover
-        model.missed = min(float(self._skipped() @ move + 0.5) / (move.sum() + 50), 0.3)
-        known = ~np.isnan(cover)
-        model.cover = float(cover[known] @ move[known] / (move[known].sum() + 1))
+        Left alone, fitting takes many rounds to choose, so the commoner one gets a bounded push.
+        """
+        timeline = self.timeline
+        inside = timeline.exposure(timeline.points, np.sqrt(self.expectation.variance) + 0.1) < 1.5
+        buds = (self.origins.born * (1 - self.outcomes.end)) @ (inside & (timeline.frame > 0))
+        self.model.fission = min(max(math.log((self.outcomes.fork.sum() + 5) / (buds + 5)) + 0.2, -2.5), 0.7)

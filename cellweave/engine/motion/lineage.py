@@ -5,21 +5,23 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from cellweave.engine.assignment import assign
 from cellweave.engine.cells import Cells
 from cellweave.engine.graph import Floats
-from cellweave.engine.motion.fitting import Fit
-from cellweave.engine.motion.options import as_graph, select
+from cellweave.engine.motion.constraints import Constraints
+from cellweave.engine.motion.fitting import Fit, Hints, Observer
+from cellweave.engine.motion.options import Chosen, as_graph, select
 from cellweave.engine.motion.proposals import LONGEST_GAP
-from cellweave.engine.motion.repair import Chosen, repair
+from cellweave.engine.motion.repair import repair
 from cellweave.engine.motion.timeline import Embeddings, Priors, Snapshot
 
 _STRETCH_CELLS = 150_000
 _STRETCH_FRAMES = 24
 _MARGIN = LONGEST_GAP + 1
 # A link that is as likely right as wrong costs nothing on average, and keeps a track whole.
-_WORTH_LINKING = 0.45
+_WORTH_LINKING = 0.46
 _CONFIDENCE = 0.75
 
 
@@ -30,6 +32,7 @@ class Lineage(NamedTuple):
     target: np.ndarray
     probability: Floats
     parameters: list[dict[str, Any]]  # as fitted, for each stretch
+    candidates: Chosen | None = None
 
 
 def track(
@@ -37,38 +40,62 @@ def track(
     *,
     priors: Priors | None = None,
     embeddings: Embeddings | None = None,
+    forced: ArrayLike | None = None,
+    forbidden: ArrayLike | None = None,
+    keep_candidates: bool = False,
     threads: int | None = None,
+    on_stage: Observer = lambda name, counts: None,
     watch: Callable[[list[range]], Iterable[range]] = iter,
 ) -> Lineage:
     """Link frames in order of time. A division is two links; a link may skip frames where a cell was missed.
 
-    `priors(i, j, points)` gives where the points of frame i are expected in frame j, or None.
-    `embeddings(i, j)` gives the (mean, log variance) of the cells of both. `watch` can show progress.
+    priors: `priors(i, j, points)` gives where the points of frame i are expected in frame j, or None.
+    embeddings: `embeddings(i, j)` gives the (mean, log variance) of the cells of both frames.
+    forced, forbidden: (k, 2) sources and targets, free of contradictions.
+    keep_candidates: also return every link that was still plausible at the end.
+    on_stage: called with a name and some counts as each stage ends.
+    watch: wraps the list of stretches, to show progress.
     """
     counts = np.array([len(snapshot.cells) for snapshot in snapshots], np.int64)
     start, filled = np.append(0, counts.cumsum()), counts.nonzero()[0].tolist()
-    parts, parameters = [Chosen(np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0))], []
+    constraints = None
+    if forced is not None or forbidden is not None:
+        constraints = Constraints(
+            *(np.array([] if p is None else p, np.int64).reshape(-1, 2) for p in (forced, forbidden))
+        )
+    chosen, weighed, parameters = [], [], []
     for stretch in watch(_stretches(counts[filled])):
         index = filled[max(stretch.start - _MARGIN, 0) : stretch.stop + _MARGIN]
-        fit = Fit(snapshots, index, priors, embeddings, threads)
+        fit = Fit(snapshots, index, Hints(priors, embeddings, constraints), threads, on_stage)
         fit.run()
-        source, target, probability = repair(fit.timeline, fit.jumps, _choose(fit))
-        row = np.concatenate([tree.row + start[i] for tree, i in zip(fit.timeline.trees, index, strict=True)])
-        own = (row[source] >= start[filled[stretch[0]]]) & (row[source] < start[filled[stretch[-1]] + 1])
-        parts.append(Chosen(row[source[own]], row[target[own]], probability[own]))
-        frames = [snapshots[filled[i]].time for i in (stretch[0], stretch[-1])]
-        parameters.append({"frames": frames, **fit.describe()})
-    links = Chosen(*map(np.concatenate, zip(*parts, strict=True)))
-    if len(parameters) > 1:
+        first, last = filled[stretch[0]], filled[stretch[-1]]
+        own = range(start[first], start[last + 1])
+        links, gap = _choose(fit)
+        chosen.append(_from_cells(links, fit.timeline.row, own))
+        if keep_candidates:
+            weighed.append(_from_cells(_candidates(fit), fit.timeline.row, own))
+        frames = [float(snapshots[i].time) for i in (first, last)]
+        parameters.append({"frames": frames, "assignment_gap": gap, **fit.describe()})
+        on_stage("assignment", {"links": len(chosen[-1].source), "gap": gap})
+    links = _join(chosen)
+    if len(chosen) > 1:
         # A bridge out of one stretch may claim a cell that the next has linked.
         order = np.argsort(-links.probability, kind="stable")
         links = Chosen(*select(links, order[np.unique(links.target[order], return_index=True)[1]]))
+    if constraints:
+        links = constraints.impose(links)
     source, target, probability = select(links, np.argsort(links.source * start[-1] + links.target))
-    return Lineage(source, target, probability, parameters)
+    return Lineage(source, target, probability, parameters, _join(weighed) if keep_candidates else None)
 
 
 def match_dividing(
-    source: Cells, target: Cells, *, prior: Floats | None = None, threads: int | None = None
+    source: Cells,
+    target: Cells,
+    *,
+    prior: Floats | None = None,
+    forced: np.ndarray | None = None,
+    forbidden: np.ndarray | None = None,
+    threads: int | None = None,
 ) -> Lineage:
     """Link one pair of frames, in which a source may have two targets. Cells are rows of the inputs."""
 
@@ -79,6 +106,8 @@ def match_dividing(
         [Snapshot(source, 0), Snapshot(target, 1)],
         priors=lambda *_: prior,
         embeddings=None if source.embedding is None or target.embedding is None else embeddings,
+        forced=None if forced is None else forced + np.array([0, len(source)]),
+        forbidden=None if forbidden is None else forbidden + np.array([0, len(source)]),
         threads=threads,
     )
     return lineage._replace(target=lineage.target - len(source))
@@ -96,15 +125,31 @@ def _stretches(counts: np.ndarray) -> list[range]:
     return [range(*ends) for ends in pairwise([*cuts, len(counts)])]
 
 
-def _choose(fit: Fit) -> Chosen:
-    """The links with the fewest expected errors."""
-    links, forks = fit.links, fit.forks
+def _candidates(fit: Fit) -> Chosen:
     probability = (fit.origins.moved + fit.origins.daughter).clip(1e-9, 1 - 1e-7)
-    worth = probability - _WORTH_LINKING
-    both = np.where(
-        np.minimum(worth[forks.first], worth[forks.second]) > 0, worth[forks.first] + worth[forks.second], 0
-    )
-    chosen = assign(*as_graph(links.source, links.target, forks, worth, both, len(fit.timeline))).chosen
     # The model is never quite right, so its odds are taken with some doubt.
-    odds = (probability[chosen] / (1 - probability[chosen])) ** _CONFIDENCE
-    return Chosen(links.source[chosen], links.target[chosen], (odds / (1 + odds)).round(6))
+    odds = (probability / (1 - probability)) ** _CONFIDENCE
+    return Chosen(fit.links.source, fit.links.target, (odds / (1 + odds)).round(6))
+
+
+def _choose(fit: Fit) -> tuple[Chosen, float]:
+    """The links with the fewest expected errors, and the solver's gap."""
+    links, forks, timeline = _candidates(fit), fit.forks, fit.timeline
+    worth = links.probability - _WORTH_LINKING
+    one, other = worth[forks.first], worth[forks.second]
+    both = np.where((one > 0) & (other > 0), one + other, 0)
+    chosen, gap = assign(*as_graph(links.source, links.target, forks, worth, both, len(timeline)))
+    flow = fit.context["wide_flow"] * timeline.interval[timeline.frame]
+    expected = timeline.points + fit.jumps.outgoing + flow
+    return repair(timeline, expected, Chosen(*select(links, chosen.nonzero()[0]))), gap
+
+
+def _from_cells(links: Chosen, row: np.ndarray, cells: range) -> Chosen:
+    """Number the links' cells as the input does, and keep those that start at `cells`."""
+    links = Chosen(row[links.source], row[links.target], links.probability)
+    return Chosen(*select(links, ((links.source >= cells.start) & (links.source < cells.stop)).nonzero()[0]))
+
+
+def _join(parts: list[Chosen]) -> Chosen:
+    nothing = Chosen(np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0))
+    return Chosen(*map(np.concatenate, zip(nothing, *parts, strict=True)))

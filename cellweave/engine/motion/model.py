@@ -5,11 +5,11 @@ features of `features.py`. A feature whose prior weight is 0 counts only if the 
 """
 
 import math
-from collections.abc import Iterator
 from typing import NamedTuple
 
-from cellweave.engine.motion.likeness import Contrast
-from cellweave.engine.motion.regression import Chance, Fitted, Student
+import numpy as np
+
+from cellweave.engine.motion.regression import Chance, Student
 from cellweave.engine.motion.timeline import LEAST_SPREAD, Timeline, Trait
 
 
@@ -17,6 +17,20 @@ class TraitModel(NamedTuple):
     change: Student  # from a cell to itself
     inheritance: Student  # from a mother to the mean of her daughters
     asymmetry: Student  # between the daughters
+
+
+class Cover:
+    """The share of a target's mask that its source's covers. It counts for as much as true links have of it."""
+
+    def __init__(self) -> None:
+        self.usual = 0.0
+
+    def score(self, share: np.ndarray) -> np.ndarray | float:
+        return self.usual and np.nan_to_num(4.5 * self.usual * (share - self.usual))
+
+    def fit(self, share: np.ndarray, truth: np.ndarray) -> None:
+        known = ~np.isnan(share)
+        self.usual = float(share[known] @ truth[known] / (truth[known].sum() + 1))
 
 
 class Model:
@@ -39,20 +53,20 @@ class Model:
         self.midpoint = Student(
             dimensions,
             {"drift": 1.0, "forecast": 1.0, "wide_flow": 0.0},
-            {"one": math.log(step**2 + 0.15**2), "forecast_spread": 0.3},
+            {"one": math.log(2 * step**2 + 0.2**2), "forecast_spread": 0.3},
             step / 5,
         )
         sized = _unknown("size_level") if "size" in timeline.traits else {}
         self.separation = Student(1, {"one": -0.3, "crowding": 0.0} | sized, {"one": 2 * math.log(0.5)}, 0.1)
         self.traits = {name: _trait_model(name, trait, looks) for name, trait in timeline.traits.items()}
         self.ending = Chance(
-            {"one": -4.0, "exit": 0.8, "endings": 0.5}
+            {"one": -3.0, "exit": 0.8, "endings": 0.5}
             | _unknown("edge", "born", "young", "crowding")
             | looks
             | changes
         )
         self.forking = Chance(
-            {"one": -3.5, "daughter": -2.0, "newborn": -1.0, "forkings": 0.5}
+            {"one": -3.0, "daughter": -2.0, "newborn": -1.0, "forkings": 0.5}
             | _unknown("young", "born", "unlinked", "speed", "mobility", "crowding", "clearance")
             | looks
             | changes
@@ -60,18 +74,18 @@ class Model:
         )
         self.birth = Chance({"one": -4.5, "entry": 0.8, "births": 0.5} | _unknown("edge", "crowding") | looks)
         self.missed = 0.01  # the chance that a cell is not found in a frame
-        self.cover = 0.0  # how much of a cell its own last mask typically covers
-        self.likeness, self.daughter_likeness, self.sister_likeness = Contrast(), Contrast(), Contrast()
-
-    def of_moves(self) -> Iterator[Fitted]:
-        for part in (self.motion, *(trait.change for trait in self.traits.values())):
-            yield from (part, part.mean, part.log_variance)
+        self.fission = 0.0  # log odds added to every division: see `Fit._weigh_fission`
+        self.cover, self.daughter_cover = Cover(), Cover()
 
     def describe(self) -> dict[str, object]:
         parts = {name: part for name, part in vars(self).items() if isinstance(part, Student | Chance)}
         for name, trait in self.traits.items():
             parts |= {f"{name}_{role}": part for role, part in trait._asdict().items()}
-        rates = {"missed": round(self.missed, 5), "cover": round(self.cover, 3)}
+        rates = {
+            "fission": round(self.fission, 3),
+            "missed": round(self.missed, 5),
+            "cover": round(self.cover.usual, 3),
+        }
         return {name: part.describe() for name, part in parts.items()} | rates
 
 
@@ -95,4 +109,7 @@ def _trait_model(name: str, trait: Trait, looks: dict[str, float]) -> TraitModel
     sd = 0.25 if name == "size" else trait.spread
     asymmetry = student({name: 0.0}, sd, {})
     asymmetry.mean.stiffness[:] = 1e12  # the daughters come in no order
+    if name == "size":
+        # A bud is a new cell beside a mother who goes on, not one of two daughters.
+        asymmetry.ceiling = 2 * math.log(0.3)
     return TraitModel(change, student(inherited | _unknown(f"{name}_change"), sd, {}), asymmetry)

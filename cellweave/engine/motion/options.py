@@ -25,7 +25,7 @@ class Links(NamedTuple):
     velocity: np.ndarray  # (d, n), with stage jumps taken out
     cover: np.ndarray  # the share of the target's mask that the source's covers; NaN where that says nothing
     unlikeness: np.ndarray  # of the two embeddings
-    certainty: np.ndarray  # of the two embeddings
+    doubt: np.ndarray  # of the two embeddings
 
 
 class Forks(NamedTuple):
@@ -63,6 +63,14 @@ class Arrivals(NamedTuple):
     weight: Floats  # its probability, leaving out what the cell does next
 
 
+class Chosen(NamedTuple):
+    """Links, in order of source."""
+
+    source: np.ndarray
+    target: np.ndarray
+    probability: Floats
+
+
 def select(table: tuple[np.ndarray, ...], rows: np.ndarray) -> list[np.ndarray]:
     return [column.take(rows, axis=-1) for column in table]
 
@@ -84,8 +92,10 @@ def as_graph(
     )
 
 
-def infer(links: Links, forks: Forks, move: Floats, fork: Floats, count: int) -> tuple[Outcomes, Origins]:
-    """Probabilities, from the log odds of each link and division."""
+def infer(
+    links: Links, forks: Forks, move: Floats, fork: Floats, count: int
+) -> tuple[Outcomes, Origins, dict[str, float]]:
+    """Probabilities, from the log odds of each link and division, and counts of the work done."""
     # Messages clip high scores one by one. Lowering all of a cell's together keeps their order.
     mother, excess = links.source[forks.first], np.zeros(count)
     for cell, score in (links.source, move), (mother, fork):
@@ -93,7 +103,8 @@ def infer(links: Links, forks: Forks, move: Floats, fork: Floats, count: int) ->
         np.maximum.at(excess, cell[high], score[high] - _HIGHEST_SCORE)
     move, fork = move - excess[links.source], fork - excess[mother]
     candidates, divisions = as_graph(links.source, links.target, forks, move, fork, count)
-    linked, fork = propagate(candidates, None, divisions, rounds=16)[:2]
+    linked, fork, _, rounds, change = propagate(candidates, None, divisions, rounds=16)
+    work = {"messages": rounds * (2 * len(move) + len(fork)), "rounds": rounds, "last_change": change}
 
     fork = np.minimum(fork, np.minimum(linked[forks.first], linked[forks.second]))
     daughter = sum_by(forks.first, fork, len(linked)) + sum_by(forks.second, fork, len(linked))
@@ -102,7 +113,7 @@ def infer(links: Links, forks: Forks, move: Floats, fork: Floats, count: int) ->
     _soften_swaps(candidates, np.empty(count, np.int64), links.source, move)
     end = np.maximum(1 - sum_by(links.source, move + daughter / 2, count), 1e-6)
     born = np.maximum(1 - sum_by(links.target, linked, count), 1e-6)
-    return Outcomes(move, fork, end), Origins(born, move, daughter)
+    return Outcomes(move, fork, end), Origins(born, move, daughter), work
 
 
 @kernel

@@ -20,7 +20,7 @@ LONGEST_GAP = 3  # frames in a row in which a cell may be missed
 _NEAREST = {2: 7, 3: 10}
 _FORKS = 4
 _FARTHEST_MOVE = 12.0  # standard deviations
-_WORST_FORK = 60.0
+_WORST_FORK = 30.0
 _LOOSE = 0.02
 
 
@@ -31,6 +31,7 @@ class Expectation(NamedTuple):
     variance: np.ndarray
     may_end: Floats
     may_start: Floats
+    doubt: Floats  # the chance that it does not simply move to its likeliest target
 
 
 class _Gates(NamedTuple):
@@ -40,6 +41,8 @@ class _Gates(NamedTuple):
     midpoint: Floats
     separation: float
     separation_width: float
+    may_start: Floats  # one a target
+    doubt: Floats
 
 
 class _Offers(NamedTuple):
@@ -85,6 +88,8 @@ def propose(
         4 * (math.exp(model.midpoint.log_variance.weights[0]) + variance / 2),
         math.exp(2 * model.separation.mean.weights[0]),
         24 * max(math.exp(model.separation.log_variance.weights[0]), 0.1),
+        expectation.may_start,
+        expectation.doubt,
     )
 
     def offer(t: int) -> _Offers:
@@ -93,7 +98,12 @@ def propose(
         out = _Offers(
             *np.empty((2, found.cell.size), np.int64), *np.empty((2, len(found.cell) * _FORKS), np.int64)
         )
-        local = gates._replace(move=gates.move[here], midpoint=gates.midpoint[here])
+        local = gates._replace(
+            move=gates.move[here],
+            midpoint=gates.midpoint[here],
+            doubt=gates.doubt[here],
+            may_start=gates.may_start[timeline.cells(t + 1)],
+        )
         links, forks = _gate(
             tree.points, tree.axes, expected[here], found.cell, local, np.empty((3, 16)), out
         )
@@ -122,8 +132,8 @@ def propose(
     source, target, step, cover = columns
     time = timeline.time.astype(np.float32)[timeline.frame]
     elapsed = time[target] - time[source]
-    unlikeness, certainty, sisters = compare_embeddings(timeline, embeddings, source, target, first, second)
-    links = Links(source, target, elapsed, step.astype(np.float32) / elapsed, cover, unlikeness, certainty)
+    unlikeness, doubt, sisters = compare_embeddings(timeline, embeddings, source, target, first, second)
+    links = Links(source, target, elapsed, step.astype(np.float32) / elapsed, cover, unlikeness, doubt)
     return links, Forks(first, second, sisters)
 
 
@@ -168,12 +178,19 @@ def _gate(
         centre, kept, worst = load(expected, i, axes), 0, _WORST_FORK
         for b in range(count):
             other = load(targets, near[i, b], axes)
-            link_of[b] = b < 2 or squared_distance(other, centre, axes) < gates.move[i]
+            loose = gates.doubt[i] + gates.may_start[near[i, b]]
+            link_of[b] = b < 2 or (loose > 1e-3 and squared_distance(other, centre, axes) < gates.move[i])
             for a in range(b):
-                one = load(targets, near[i, a], axes)
-                cost = (
-                    1 + squared_distance(times(add(one, other), 0.5, axes), centre, axes) / gates.midpoint[i]
+                # A cell with no other explanation is worth a longer shot.
+                need = min(
+                    0.1 * gates.doubt[i] + gates.may_start[near[i, a]] + gates.may_start[near[i, b]], 1.0
                 )
+                if need < 1e-4:
+                    continue
+                one = load(targets, near[i, a], axes)
+                middle = times(add(one, other), 0.5, axes)
+                cost = 1 + squared_distance(middle, centre, axes) / gates.midpoint[i]
+                cost /= 1 + 10 * need
                 if cost < worst:
                     # r + 1 / r - 2 is close to log(r) squared.
                     ratio = squared_distance(one, other, axes) / gates.separation + 0.05

@@ -108,13 +108,13 @@ class Student:
         self.dimensions = dimensions
         self.mean = Linear(mean, 10.0, 10.0)
         self.log_variance = Linear(log_variance, 10.0, 1.0)
-        self.floor = 2 * math.log(least_sd)
+        self.floor, self.ceiling = 2 * math.log(least_sd), math.inf
         self.tails = 4.0
         self.axis_scale = np.ones((dimensions, 1))
 
     def forecast(self, features: Features) -> Forecast:
         return Forecast(
-            np.atleast_2d(self.mean(features)), np.maximum(self.log_variance(features), self.floor)
+            np.atleast_2d(self.mean(features)), self.log_variance(features).clip(self.floor, self.ceiling)
         )
 
     def compare(
@@ -138,7 +138,7 @@ class Student:
         trust = (tails + dimensions) / (tails + misfit)
         precision = weight * trust * np.exp(-log_variance)
         excess = weight * (trust * misfit - dimensions) / 2
-        excess[(log_variance <= self.floor) & (excess < 0)] = 0
+        excess[np.where(excess < 0, log_variance <= self.floor, log_variance >= self.ceiling)] = 0
         information = weight * (dimensions / 2 * (tails + 1) / (tails + dimensions + 2))
         by_tails = [weight @ student_log_density(misfit, option, dimensions) for option in _TAILS.tolist()]
         scale = self.axis_scale

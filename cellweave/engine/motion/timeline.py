@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cellweave._runtime import kernel, thread_map
+from cellweave._runtime import helper, kernel, thread_map
 from cellweave.engine.cells import Cells
 from cellweave.engine.graph import Floats, Indices
 from cellweave.engine.motion.regression import squared_length, student_log_density
@@ -17,11 +17,13 @@ from cellweave.engine.vectors import (
     IDENTITY,
     ZERO,
     Axes,
+    Matrix,
+    Vector,
     add,
     add_outer,
     apply,
+    cross,
     dot,
-    invert_symmetric,
     load,
     subtract,
     times,
@@ -71,6 +73,7 @@ class Timeline:
     time: Floats  # of each frame, in typical intervals
     start: np.ndarray  # each frame's first cell, and the count of cells
     trees: list[Tree]
+    row: np.ndarray  # each cell's place in the input, counting through all snapshots
     frame: np.ndarray
     points: Floats
     size: Floats | None
@@ -112,6 +115,7 @@ def build_timeline(snapshots: Sequence[Snapshot], index: list[int], threads: int
     """Of the snapshots at `index`: at least two, none of them empty."""
     shots = [snapshots[i] for i in index]
     start = np.cumsum([0, *(len(shot.cells) for shot in shots)])
+    offered = np.cumsum([0, *(len(snapshot.cells) for snapshot in snapshots)])
     points = np.concatenate([shot.cells.points for shot in shots]).T.copy()
     origin = points.min(axis=1, keepdims=True)
     extent = float((points - origin).max()) or 1.0
@@ -168,6 +172,7 @@ def build_timeline(snapshots: Sequence[Snapshot], index: list[int], threads: int
         (time - time[0]) / np.quantile(np.diff(time), 0.5, method="lower"),
         start,
         list(trees),
+        row + (offered[index] - start[:-1])[frame],
         frame,
         points,
         size,
@@ -209,8 +214,10 @@ def _traits(shots: Sequence[Snapshot], row: np.ndarray, size: Floats | None) -> 
     if (intensity := _gather([shot.intensity for shot in shots], row)) is not None and np.isfinite(
         intensity
     ).all():
-        level = np.median(np.abs(intensity), axis=0)
-        traits["intensity"] = _trait(np.arcsinh(10 * intensity / np.where(level > 0, level, 1)).T, 0.7)
+        # Cameras add an offset, for which the dimmest cells stand in.
+        dim, typical = np.quantile(intensity, [0.02, 0.5], axis=0)
+        level = np.where(typical > dim, typical - dim, np.inf)
+        traits["intensity"] = _trait(np.arcsinh((intensity - dim) / level).T, 0.7)
     # What is the same in most cells, such as the size of a drawn marker, differs only by accident.
     return {name: trait for name, trait in traits.items() if trait.spread > LEAST_SPREAD}
 
@@ -239,6 +246,13 @@ def _trait_features(traits: dict[str, Trait], count: int) -> dict[str, np.ndarra
     if "size" in traits:
         features["size_extreme"] = features["size_level"] ** 2 / 2
     return features
+
+
+@helper
+def _solve_symmetric(m: Matrix, v: Vector, axes: Axes) -> Vector:
+    """In the plane, m[2][2] must be any positive number."""
+    adjugate = cross(m[1], m[2]), cross(m[2], m[0]), cross(m[0], m[1])
+    return times(apply(adjugate, v, axes), 1 / dot(m[0], adjugate[0], axes), axes)
 
 
 @kernel
@@ -281,7 +295,7 @@ def _survey(
             weights[WIDE, k] /= wide
             side = subtract(load(points, found[i, k], axes), middle)
             spread = add_outer(spread, times(side, weights[WIDE, k], axes), side, axes)
-        towards = apply(invert_symmetric(spread, axes), centre, axes)
+        towards = _solve_symmetric(spread, centre, axes)
         for k in range(NEIGHBOURS):
             side = subtract(load(points, near[i, k] - first, axes), middle)
             weights[SLOPE, k] = -weights[WIDE, k] * dot(side, towards, axes)
