@@ -40,7 +40,7 @@ def judge_appearance(ours: Looks, theirs: Looks, candidates: Candidates, probabi
     # The next links in tree order are close by, so these strangers share the local staining.
     targets = np.concatenate([np.roll(target[likely], shift) for shift in range(3)])
     examples = compare(ours, np.tile(source[likely], 3), theirs, targets)
-    partner = np.arange(len(targets)) < len(likely)
+    partner = np.repeat([1.0, 0.0, 0.0], len(likely))
     contrast = Contrast.fit(examples, partner * np.tile(probability[likely], 3), 1.0 - partner)
     if not contrast.separation:
         return Appearance(np.zeros(len(source)), np.ones(len(source)), 0.0)
