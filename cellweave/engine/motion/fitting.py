@@ -118,7 +118,7 @@ class Fit:
         unexplained = (scores.birth + np.log(future.born))[links.target]
         move = np.log(scores.move * future.moved / scores.end[links.source]) - unexplained
         move += self._skipped() * math.log(model.missed) + model.cover.score(links.cover)
-        daughter = np.log(future.daughter) - unexplained + model.daughter_cover.score(links.cover)
+        daughter = np.log(future.daughter) - unexplained + model.cover.score(links.cover)
         fork = np.log(scores.fork / scores.end[links.source[forks.first]]) + model.fission
         fork += daughter[forks.first] + daughter[forks.second]
         if self.constraints:
@@ -148,7 +148,6 @@ class Fit:
         )
         model.missed = min(float(self._skipped() @ origins.moved + 0.5) / (origins.moved.sum() + 50), 0.3)
         model.cover.fit(links.cover, origins.moved)
-        model.daughter_cover.fit(links.cover, origins.daughter)
         skipped = self._skipped() > 0
         may_end = outcomes.end + np.bincount(links.source, outcomes.move * skipped, count)
         may_start = origins.born + np.bincount(
@@ -189,4 +188,4 @@ class Fit:
         timeline = self.timeline
         inside = timeline.exposure(timeline.points, np.sqrt(self.expectation.variance) + 0.1) < 1.5
         buds = (self.origins.born * (1 - self.outcomes.end)) @ (inside & (timeline.frame > 0))
-        self.model.fission = min(max(math.log((self.outcomes.fork.sum() + 5) / (buds + 5)) + 0.2, -2.5), 0.7)
+        self.model.fission = min(max(math.log((self.outcomes.fork.sum() + 5) / (buds + 5)) + 0.2, -2.5), 0.2)

@@ -81,13 +81,15 @@ def propose(
     carried = scene.jumps.outgoing + timeline.points
     expected = np.ascontiguousarray((carried + expectation.velocity * interval[timeline.frame]).T)
     variance = (
-        expectation.variance * interval[timeline.frame] ** 2 * float(model.motion.axis_scale.max()) ** 2
+        expectation.variance
+        * interval[timeline.frame] ** 2
+        * float(model.steady.motion.axis_scale.max()) ** 2
     )
     gates = _Gates(
         _FARTHEST_MOVE**2 * variance,
-        4 * (math.exp(model.midpoint.log_variance.weights[0]) + variance / 2),
-        math.exp(2 * model.separation.mean.weights[0]),
-        24 * max(math.exp(model.separation.log_variance.weights[0]), 0.1),
+        4 * (math.exp(model.division.midpoint.log_variance.weights[0]) + variance / 2),
+        math.exp(2 * model.division.separation.mean.weights[0]),
+        24 * max(math.exp(model.division.separation.log_variance.weights[0]), 0.1),
         expectation.may_start,
         expectation.doubt,
     )

@@ -51,12 +51,12 @@ class Linear:
         self, features: Features, rows: np.ndarray, slope: np.ndarray, curvature: np.ndarray
     ) -> Floats:
         """Takes the log-likelihood's first and negated second derivative in the sum, at `rows`."""
-        design = np.empty((len(self.names), *slope.shape))
+        design = np.empty((len(self.names), *slope.shape), np.float32)
         for row, name in zip(design, self.names, strict=True):
             row[...] = features[name].take(rows, axis=-1)
         weighted = (design * curvature).reshape(len(design), -1)
         design = design.reshape(len(design), -1)
-        return np.column_stack([weighted @ design.T, design @ slope.ravel()])
+        return np.column_stack([weighted @ design.T, design @ slope.ravel()]).astype(np.float64)
 
     def update(self, evidence: Floats) -> None:
         pull = evidence[:, -1] - self.stiffness * (self.weights - self.prior)
@@ -110,7 +110,7 @@ class Student:
         self.log_variance = Linear(log_variance, 10.0, 1.0)
         self.floor, self.ceiling = 2 * math.log(least_sd), math.inf
         self.tails = 4.0
-        self.axis_scale = np.ones((dimensions, 1))
+        self.axis_scale = np.ones((dimensions, 1), np.float32)
 
     def forecast(self, features: Features) -> Forecast:
         return Forecast(
@@ -123,7 +123,7 @@ class Student:
         """Hold each of `values` against the forecast at its row, with `wider` added to the log variance."""
         error = values - forecast.mean.take(rows, axis=1)
         if self.dimensions > 1:
-            error *= (1 / self.axis_scale).astype(error.dtype)
+            error *= 1 / self.axis_scale
         log_variance = forecast.log_variance.take(rows) + wider
         misfit = squared_length(error) * np.exp(-log_variance)
         density = (
@@ -153,7 +153,7 @@ class Student:
         self.tails = float(_TAILS[np.argmax(by_tails - 2 * np.log(_TAILS / 5) ** 2)])
         # As if thirty more observations had shown every axis to be alike.
         scale = np.sqrt(by_axis[:, None] * self.axis_scale**2 + 30).clip(min=1e-2 * by_axis.max() ** 0.5)
-        self.axis_scale = scale / np.exp(np.log(scale).mean())
+        self.axis_scale = (scale / np.exp(np.log(scale).mean())).astype(np.float32)
 
     def describe(self) -> dict[str, object]:
         return {

@@ -5,6 +5,7 @@ scores its arrivals in the light of its future. These are the messages that run 
 """
 
 import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +16,7 @@ from cellweave.engine.motion.drift import Jumps
 from cellweave.engine.motion.features import arrival_features, birth_features
 from cellweave.engine.motion.model import Model
 from cellweave.engine.motion.options import Arrivals, Forks, Links, Outcomes, select, starts, sum_by
-from cellweave.engine.motion.regression import Evidence, Forecast, Residuals, Student, squared_length
+from cellweave.engine.motion.regression import Evidence, Residuals, Student, squared_length
 from cellweave.engine.motion.timeline import Timeline
 
 # The variance of a displacement grows with this power of time: between diffusion (1) and drift (2).
@@ -44,7 +45,7 @@ class Scores(NamedTuple):
 
 
 class _Transitions(NamedTuple):
-    """Every pairing of an arrival with an outcome of the same cell."""
+    """Every pairing of an arrival with an outcome of the same cell, under one kind of act."""
 
     arrival: np.ndarray
     outcome: np.ndarray
@@ -62,7 +63,7 @@ class Block:
         self.weight = arrivals.weight / sum_by(self.cell, arrivals.weight, self.count)[self.cell]
         self.features = features = arrival_features(self.timeline, self.context, arrivals, self.model.step)
 
-        self.motion = motion = self.model.motion.forecast(features)
+        self.motion = motion = self.model.steady.motion.forecast(features)
         frame = self.timeline.frame[arrivals.cell]
         interval = self.timeline.interval.astype(np.float32)[frame]
         ahead = (self.timeline.points[:, cells] + self.jumps.outgoing[:, cells]).take(self.cell, axis=1)
@@ -70,17 +71,10 @@ class Block:
         features["exit"] = self.timeline.exposure(ahead + motion.mean * interval, sd)
         features["forecast"] = motion.mean - features["drift"]
         features["forecast_spread"] = motion.log_variance - 2 * math.log(self.model.step)
-        self.end_odds = self.model.ending.odds(features) * interval
-        self.fork_odds = self.model.forking.odds(features) * interval
+        # Each fate is weighed only if those before it did not happen.
+        self.fates = self.model.ending, self.model.forking, self.model.upsetting
+        self.odds = [fate.odds(features) * interval for fate in self.fates]
         self.has_future = frame < len(self.timeline.time) - 1
-
-    def forecast(self) -> tuple[np.ndarray, np.ndarray]:
-        """Each cell's expected velocity, and its variance along an axis."""
-        *mean, variance = (
-            sum_by(self.cell, row * self.weight, self.count).astype(np.float32)
-            for row in (*self.motion.mean, np.exp(self.motion.log_variance))
-        )
-        return np.array(mean), variance
 
     def score(
         self, links: Links, forks: Forks, room: Outcomes | None, born: Floats | None
@@ -91,46 +85,61 @@ class Block:
         """
         link_rows = self._rows(links.source)
         fork_rows = slice(*np.searchsorted(forks.first, [link_rows.start, link_rows.stop]))
-        moves = self._moves(Links(*(column[..., link_rows] for column in links)))
-        divisions = self._forks(links, Forks(*(column[fork_rows] for column in forks)))
-        ends = self.end_odds / (1.0 + self.end_odds)
-        move, fork = (
-            sum_by(part.outcome, part.likelihood * self.weight[part.arrival], rows.stop - rows.start) + _TINY
-            for part, rows in ((moves, link_rows), (divisions, fork_rows))
+        left, chances = 1.0, []
+        for odds in self.odds:
+            left = left / (1 + odds)
+            chances.append(left * odds)
+        ends, divides, upset = chances
+        acts = [
+            self._divisions(links, Forks(*(column[fork_rows] for column in forks)), divides),
+            *self._moves(Links(*(column[..., link_rows] for column in links)), upset, left),
+        ]
+        fork, *moves = (
+            sum_by(act.outcome, act.likelihood * self.weight[act.arrival], rows.stop - rows.start) + _TINY
+            for act, rows in zip(acts, (fork_rows, link_rows, link_rows), strict=True)
         )
-        end = sum_by(self.cell, ends * self.weight, self.count)
-        velocity, variance = self.forecast()
-        newcomers = birth_features(
-            self.timeline, self.context, self.cells, self.jumps.incoming, np.sqrt(variance)
+        *mean, variance, end = (
+            sum_by(self.cell, row * self.weight, self.count).astype(np.float32)
+            for row in (*self.motion.mean, np.exp(self.motion.log_variance), ends)
         )
-        birth_odds = self.model.birth.odds(newcomers)
-        birth = np.log(birth_odds / (1 + birth_odds)) + self.timeline.log_density[self.cells]
-
-        hindsight, evidence = np.ones(len(self.cell)), {}
+        birth, evidence = self._births(np.sqrt(variance), born)
+        hindsight = np.ones(len(self.cell))
         if room is not None:
-            by_move = moves.likelihood * room.move[link_rows][moves.outcome]
-            by_fork = divisions.likelihood * room.fork[fork_rows][divisions.outcome]
-            moving = sum_by(moves.arrival, by_move, len(self.cell))
-            forking = sum_by(divisions.arrival, by_fork, len(self.cell))
-            ending = ends * room.end[self.cells][self.cell]
-            future = np.where(self.has_future, moving + forking + ending, 1.0)
+            rooms = room.fork[fork_rows], room.move[link_rows], room.move[link_rows]
+            beliefs = [act.likelihood * free[act.outcome] for act, free in zip(acts, rooms, strict=True)]
+            by_fate = [ends * room.end[self.cells][self.cell]]
+            by_fate += [sum_by(a.arrival, b, len(self.cell)) for a, b in zip(acts, beliefs, strict=True)]
+            future = np.where(self.has_future, sum(by_fate), 1.0)
             total = sum_by(self.cell, future * self.weight, self.count)[self.cell]
             hindsight = (future / total).clip(1e-4, 1e4)
             if born is not None:
-                share = self.weight / total * self.has_future
-                for part, belief in (moves, by_move), (divisions, by_fork):
-                    for student, residuals in part.cues:
-                        evidence |= student.observed(self.features, residuals, belief * share[part.arrival])
-                evidence |= self.model.ending.observed(
-                    self.features, self.end_odds, ending * share, future * share
-                )
-                staying = (moving + forking) * share
-                evidence |= self.model.forking.observed(
-                    self.features, self.fork_odds, forking * share, staying
-                )
-                has_past = (self.timeline.frame[self.cells] > 0) * 1.0
-                evidence |= self.model.birth.observed(newcomers, birth_odds, born[self.cells], has_past)
-        return Scores(move, fork, end, hindsight, birth, velocity, variance), evidence
+                evidence |= self._evidence(acts, beliefs, by_fate, self.weight / total * self.has_future)
+        return Scores(moves[0] + moves[1], fork, end, hindsight, birth, np.array(mean), variance), evidence
+
+    def _evidence(
+        self, acts: list[_Transitions], beliefs: list[Floats], by_fate: list[Floats], share: Floats
+    ) -> Evidence:
+        """`share` turns each arrival's beliefs into probabilities."""
+        evidence: Evidence = {}
+        for act, belief in zip(acts, beliefs, strict=True):
+            weight = (belief * share[act.arrival]).astype(np.float32)
+            for student, residuals in act.cues:
+                evidence |= student.observed(self.features, residuals, weight)
+        happened = [(belief * share).astype(np.float32) for belief in by_fate]
+        for k, (fate, odds) in enumerate(zip(self.fates, self.odds, strict=True)):
+            evidence |= fate.observed(self.features, odds, happened[k], np.sum(happened[k:], axis=0))
+        return evidence
+
+    def _births(self, sd: np.ndarray, born: Floats | None) -> tuple[Floats, Evidence]:
+        features = birth_features(self.timeline, self.context, self.cells, self.jumps.incoming, sd)
+        odds = self.model.birth.odds(features)
+        density = np.log(odds / (1 + odds)) + self.timeline.log_density[self.cells]
+        if born is None:
+            return density, {}
+        has_past = (self.timeline.frame[self.cells] > 0).astype(np.float32)
+        return density, self.model.birth.observed(
+            features, odds, born[self.cells].astype(np.float32), has_past
+        )
 
     def _rows(self, cells: np.ndarray) -> slice:
         return slice(*np.searchsorted(cells, [self.cells.start, self.cells.stop]))
@@ -142,64 +151,55 @@ class Block:
         return arrival, np.arange(len(arrival)) + (first + counts - counts.cumsum())[arrival]
 
     def _compare(
-        self, student: Student, arrival: np.ndarray, outcome: np.ndarray, values: np.ndarray
+        self, student: Student, arrival: np.ndarray, values: np.ndarray, wider: np.ndarray | float = 0.0
     ) -> tuple[Student, Residuals]:
-        return student, student.compare(
-            student.forecast(self.features), arrival, values.take(outcome, axis=1)
-        )
+        known = student is self.model.steady.motion
+        forecast = self.motion if known else student.forecast(self.features)
+        return student, student.compare(forecast, arrival, values, wider)
 
-    def _travel(
-        self,
-        student: Student,
-        forecast: Forecast,
-        pairs: tuple[np.ndarray, ...],
-        velocity: np.ndarray,
-        elapsed: np.ndarray,
-    ) -> tuple[Residuals, np.ndarray]:
-        """Also gives the log density of the displacement, which is the velocity times `elapsed`."""
-        arrival, outcome = pairs
-        log_time = np.log(elapsed).take(outcome)
-        residuals = student.compare(
-            forecast, arrival, velocity.take(outcome, axis=1), (_SPREADING - 2) * log_time
-        )
-        return residuals, residuals.log_density - len(velocity) * log_time
+    def _moves(self, links: Links, upset: np.ndarray, steady: np.ndarray) -> Iterator[_Transitions]:
+        arrival, outcome = self._pair_up(links.source)
+        velocity, log_time = links.velocity.take(outcome, axis=1), np.log(links.elapsed).take(outcome)
+        changes = {
+            name: (values.take(links.target, axis=1) - values.take(links.source, axis=1)).take(
+                outcome, axis=1
+            )
+            for name, (values, _, _) in self.timeline.traits.items()
+        }
+        for move, chance in (self.model.upset, upset), (self.model.steady, steady):
+            cues = [self._compare(move.motion, arrival, velocity, (_SPREADING - 2) * log_time)]
+            # Densities are of displacements, which are velocities times the time.
+            density = cues[0][1].log_density - len(velocity) * log_time
+            for name, trait in self.timeline.traits.items():
+                cues.append(self._compare(move.traits[name], arrival, changes[name]))
+                density += trait.weight * cues[-1][1].log_density
+            yield _Transitions(arrival, outcome, _likelihood(chance[arrival], density), cues)
 
-    def _moves(self, links: Links) -> _Transitions:
-        pairs = self._pair_up(links.source)
-        residuals, density = self._travel(
-            self.model.motion, self.motion, pairs, links.velocity, links.elapsed
-        )
-        cues = [(self.model.motion, residuals)]
-        for name, (values, _, weight) in self.timeline.traits.items():
-            change = values.take(links.target, axis=1) - values.take(links.source, axis=1)
-            cues.append(self._compare(self.model.traits[name].change, *pairs, change))
-            density += weight * cues[-1][1].log_density
-        chance = 1 / ((1 + self.end_odds) * (1 + self.fork_odds))
-        return _Transitions(*pairs, chance[pairs[0]] * np.exp(density, dtype=np.float64), cues)
-
-    def _forks(self, links: Links, forks: Forks) -> _Transitions:
-        mother, first, elapsed, one = select(links[:4], forks.first)
-        second, other = select((links.target, links.velocity), forks.second)
-        pairs, model, dimensions = self._pair_up(mother), self.model, len(one)
-        share = 0.5
+    def _divisions(self, links: Links, forks: Forks, chance: np.ndarray) -> _Transitions:
+        arrival, outcome = self._pair_up(links.source[forks.first])
+        mother, first, elapsed, one = select(links[:4], forks.first[outcome])
+        second, other = select((links.target, links.velocity), forks.second[outcome])
+        division, dimensions, log_time, share = self.model.division, len(one), np.log(elapsed), 0.5
         if "size" in self.timeline.traits:
             size = self.timeline.traits["size"].values[0]
             share = 1 / (1 + np.exp(size[second] - size[first]))
-        centre = other + share * (one - other)
-        residuals, density = self._travel(
-            model.midpoint, model.midpoint.forecast(self.features), pairs, centre, elapsed
-        )
-
         separation = np.log(squared_length(one - other) * elapsed**2 + 0.15**2) / 2
-        cues = [(model.midpoint, residuals), self._compare(model.separation, *pairs, separation[None])]
-        # Spread over half a sphere, since the daughters come in no order.
-        density += (
-            cues[-1][1].log_density - dimensions * separation[pairs[1]] - math.log(math.pi * (dimensions - 1))
-        )
+        cues = [
+            self._compare(
+                division.midpoint, arrival, other + share * (one - other), (_SPREADING - 2) * log_time
+            ),
+            self._compare(division.separation, arrival, separation[None]),
+        ]
+        density = cues[0][1].log_density + cues[1][1].log_density
+        # The separation is spread over half a sphere, since the daughters come in no order.
+        density -= dimensions * (log_time + separation) + math.log(math.pi * (dimensions - 1))
         for name, (values, _, weight) in self.timeline.traits.items():
             a, b, before = (values.take(cell, axis=1) for cell in (first, second, mother))
-            cues.append(self._compare(model.traits[name].inheritance, *pairs, (a + b) / 2 - before))
-            cues.append(self._compare(model.traits[name].asymmetry, *pairs, a - b))
+            cues.append(self._compare(division.inheritance[name], arrival, (a + b) / 2 - before))
+            cues.append(self._compare(division.asymmetry[name], arrival, a - b))
             density += weight * (cues[-1][1].log_density + cues[-2][1].log_density)
-        chance = self.fork_odds / ((1 + self.end_odds) * (1 + self.fork_odds))
-        return _Transitions(*pairs, chance[pairs[0]] * np.exp(density, dtype=np.float64), cues)
+        return _Transitions(arrival, outcome, _likelihood(chance[arrival], density), cues)
+
+
+def _likelihood(chance: np.ndarray, log_density: np.ndarray) -> Floats:
+    return (chance * np.exp(log_density.clip(-60, 60))).astype(np.float64)
