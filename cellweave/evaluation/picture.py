@@ -60,7 +60,7 @@ def _draw_cells(panel: Axes, points: np.ndarray, axes: np.ndarray, colour: np.nd
 
 def _follow(figure: Figure, panels: list[Axes], places: np.ndarray, colour: np.ndarray) -> None:
     for panel, place in zip(panels, places, strict=True):
-        panel.scatter(*place, s=170, facecolor="none", edgecolor=_INK, linewidth=1.2)
+        panel.scatter(place[0], place[1], s=170, facecolor="none", edgecolor=_INK, linewidth=1.2)
     style = {"connectionstyle": "arc3,rad=-0.12", "shrinkA": 7, "shrinkB": 7, "alpha": 0.75, "color": colour}
     for k in range(len(panels) - 1):
         ends = panels[k].transData, panels[k + 1].transData
