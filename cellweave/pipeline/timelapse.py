@@ -1,4 +1,4 @@
-"""Link a time-lapse into lineages. Pixels are read once, a few frames at a time; only measurements are kept."""
+"""Link a time-lapse into lineages. Pixels are read once, a few frames at a time, and only measured."""
 
 import time
 from collections.abc import Iterator, Sequence
@@ -90,7 +90,7 @@ def link_frames(
 
 
 def _table_snapshots(frames: Frames, cells: pd.DataFrame) -> Iterator[Snapshot]:
-    """The whole table is converted at once, since slicing a DataFrame costs more than linking a small frame."""
+    """Converts the whole table at once: slicing a DataFrame costs more than linking a small frame."""
     whole = Frame(0, cells, spacing=frames.spacing)
     for number, rows in zip(frames.numbers, _frame_rows(frames.numbers, cells), strict=True):
         yield Snapshot(Cells(whole.points[rows], None if whole.size is None else whole.size[rows]), number)

@@ -11,7 +11,8 @@ import numpy as np
 from cellweave._runtime import kernel, run_chunks
 from cellweave.engine.graph import Floats, Indices
 from cellweave.engine.motion.options import Links, Origins, Outcomes, sum_by
-from cellweave.engine.motion.timeline import CLOSE, NEIGHBOURS, SLOPE, WIDE, Timeline
+from cellweave.engine.motion.surroundings import CLOSE, NEIGHBOURS, SLOPE, WIDE
+from cellweave.engine.motion.timeline import Timeline
 from cellweave.engine.vectors import ZERO, Axes, add, dot, load, store, subtract, times
 
 Context = dict[str, np.ndarray]
@@ -75,10 +76,10 @@ def read_context(
 
     drift = _among_others(timeline, steps.outgoing.T, steps.trust, 2.0)
     last_drift = _among_others(timeline, steps.incoming.T, steps.arrived, 2.0)
-    steps.surprise[:] -= steps.surprise @ steps.trust / (steps.trust.sum() + 1e-9)
+    steps.surprise[:] -= (steps.surprise * steps.trust).sum() / (steps.trust.sum() + 1e-9)
     frame_unrest = _among_others(timeline, steps.surprise, steps.trust, 5.0)
     flow = _Flow(*np.empty((4, dimensions, count), np.float32), np.empty(count, np.float32))
-    run_chunks(_average, count, timeline.neighbours, timeline.kernels, steps, axes, flow, threads=threads)
+    run_chunks(_average, count, *timeline.surroundings[:2], steps, axes, flow, threads=threads)
     past = _Past(np.zeros((dimensions, count), np.float32), *np.zeros((3, count), np.float32))
     _follow(links, origins, flow.wide_flow, variance, axes, past)
 

@@ -9,19 +9,20 @@ import numpy as np
 from cellweave.engine.cells import Cells
 from cellweave.engine.graph import Floats
 from cellweave.engine.matching import match
+from cellweave.engine.motion.grove import Grove
+from cellweave.engine.motion.regression import squared_length
 from cellweave.engine.motion.timeline import Priors, Snapshot, Timeline
-from cellweave.engine.tree import Tree, build_tree, nearest
+from cellweave.engine.tree import build_tree
 
 _SAMPLE = 128
 _VOTERS = 48
 _TOLERANCE = 0.3  # how close a cell must land to another to count, in gaps between neighbours
 _PROBES = 3
-# A fit is 0 if no more cells land than by chance, and 1 if all do.
-_POOR_FIT = 0.4
-_NO_FIT = 0.15
-
-
-_THROWS = np.random.default_rng(0).normal(0, 1.5, (_SAMPLE, 3))
+_POOR_FIT = 0.35
+_NO_FIT = 0.1
+_FEWEST_TO_TURN = 8
+_MOST_VOTES = 2000
+_THROWS = np.random.default_rng(0).normal(0, 1.5, 1021)
 
 
 class Jumps(NamedTuple):
@@ -35,106 +36,144 @@ def find_jumps(
     timeline: Timeline, snapshots: Sequence[Snapshot], priors: Priors | None, threads: int | None
 ) -> Jumps:
     """Search the pairs that fit worse than the rest, and every pair that fits badly if probes find jumps."""
-    trees, pairs = timeline.trees, len(timeline.trees) - 1
-    moved = [_expected(timeline, snapshots, priors, t) for t in range(pairs)]
-    misses = [_misses(points, trees[t + 1]) for t, points in enumerate(moved)]
-    chance = np.array([_landed_by_chance(points, trees[t + 1]) for t, points in enumerate(moved)])
-    fit = (np.array([_landed(miss) for miss in misses]) - chance) / (1.001 - chance)
-    usual, failures = np.median(fit), 0
+    grove, pairs = timeline.grove, len(timeline.time) - 1
+    given = [_prior(timeline, snapshots, priors, t) for t in range(pairs)]
+    moved = [grove.points(t) if points is None else points for t, points in enumerate(given)]
+    jumped = np.array([points is not None for points in given])
+    landings = _Landings.of(grove, range(1, pairs + 1), moved, _SAMPLE)
+    fit, misses = landings.fit, np.split(landings.misses, landings.count.cumsum()[:-1])
+    usual, failures, search = np.median(fit), 0, _Search(grove, threads)
     for t in np.argsort(fit, kind="stable").tolist():
-        unusual = fit[t] < 0.6 * usual and len(misses[t]) * (usual - fit[t]) > 3
+        unusual = fit[t] < 0.6 * usual and landings.count[t] * (usual - fit[t]) > 3
         if fit[t] < _POOR_FIT and (failures < _PROBES or unusual):
-            better = _realign(moved[t], trees[t + 1], chance[t], threads)
+            better = search.realign(moved[t], t + 1, may_turn=unusual or (usual < _NO_FIT and failures < 1))
             failures += 1 if better is None else -_PROBES
             if better is not None:
-                moved[t], misses[t] = better, _misses(better, trees[t + 1])
+                moved[t], jumped[t] = better, True
+                misses[t] = _Landings.of(grove, [t + 1], [better], _SAMPLE).misses
 
     outgoing, incoming = np.zeros((2, *timeline.points.shape))
-    jumped = np.array([points is not tree.points for points, tree in zip(moved, trees, strict=False)])
     for t in jumped.nonzero()[0]:
-        outgoing[:, timeline.cells(t)] = shift = (moved[t] - trees[t].points).T
-        landed = build_tree(moved[t])
-        guide = landed.row[nearest(landed, trees[t + 1].points, 1, threads=threads).cell[:, 0]]
+        outgoing[:, timeline.cells(t)] = shift = (moved[t] - grove.points(t)).T
+        landed = Grove.of([build_tree(moved[t])])
+        guide = landed.trees.row[landed.nearest(0, grove.points(t + 1), 1, threads).cell[:, 0]]
         incoming[:, timeline.cells(t + 1)] = shift[:, guide]
-    speeds = np.concatenate(
-        [miss / interval for miss, interval in zip(misses, timeline.interval, strict=False)]
-    )
+    speeds = np.concatenate(misses) / timeline.interval[:-1].repeat(landings.count)
     step = np.median(speeds) / math.sqrt(timeline.dimensions - 0.6)
     return Jumps(outgoing, incoming, jumped, float(max(step, speeds.clip(max=0.5).mean() / 4, 0.01)))
 
 
-def _expected(timeline: Timeline, snapshots: Sequence[Snapshot], priors: Priors | None, t: int) -> Floats:
+def _prior(timeline: Timeline, snapshots: Sequence[Snapshot], priors: Priors | None, t: int) -> Floats | None:
     source, target = timeline.index[t : t + 2]
     given = None if priors is None else priors(source, target, snapshots[source].cells.points)
-    tree = timeline.trees[t]
-    return tree.points if given is None else (given[tree.row] - timeline.origin.T) / timeline.unit
+    row = timeline.grove.trees.row[timeline.cells(t)]
+    return None if given is None else (given[row] - timeline.origin) / timeline.unit
 
 
-def _spread_sample(points: Floats, count: int) -> Floats:
-    return points[:: -(-len(points) // count)]
+def _sample(points: Floats, most: int) -> Floats:
+    return points[:: -(-len(points) // most)]
 
 
-def _misses(points: Floats, tree: Tree) -> Floats:
-    return np.sqrt(nearest(tree, _spread_sample(points, _SAMPLE), 1, threads=1).squared_distance[:, 0])
+def _closeness(squared_distance: Floats) -> Floats:
+    return np.exp(-0.5 / _TOLERANCE**2 * squared_distance)
 
 
-def _landed(misses: Floats) -> float:
-    return float(np.exp(-0.5 * (misses / _TOLERANCE) ** 2).mean())
+class _Landings(NamedTuple):
+    """How well each of several sets of points lands on the cells of a frame."""
 
+    count: np.ndarray  # of points tried
+    share: Floats  # that land
+    chance: Floats  # the share that land when thrown a few gaps away at random
+    misses: Floats  # of all sets, end to end
 
-def _landed_by_chance(points: Floats, tree: Tree) -> float:
-    """How well the points land when each is thrown a few gaps away at random."""
-    sample = _spread_sample(points, _SAMPLE)
-    return _landed(_misses(sample + _THROWS[: len(sample), : points.shape[1]], tree))
-
-
-def _realign(points: Floats, tree: Tree, chance: float, threads: int | None) -> Floats | None:
-    """The points after a shift or, failing that, a turn, if clearly more of them then land on a cell."""
-    misses = _misses(points, tree)
-    # A shift can always land one cell, and the best of many lands a few more by chance.
-    luck = (1 + 0.9 * math.sqrt(len(misses))) / len(misses)
-    best, landed = None, max(_landed(misses), chance * (len(misses) > 12)) + luck
-    if landed > 1:
-        return None
-    for moved in (points + shift for shift in _voted_shifts(points, tree)):
-        if (share := _landed(_misses(moved, tree))) > landed:
-            best, landed = moved, share
-    if (_landed(misses) - chance) < _NO_FIT * (1 - chance) and landed - chance < _POOR_FIT * (1 - chance):
-        turned = _matched(points, tree, threads)
-        if turned is not None and _landed(_misses(turned, tree)) > landed:
-            best = turned
-    return best
-
-
-def _voted_shifts(points: Floats, tree: Tree) -> list[Floats]:
-    """The commonest offsets from a few cells to the cells of the next frame, each refined."""
-    voters, sample = _spread_sample(points, _VOTERS), _spread_sample(points, _SAMPLE)
-    targets = tree.points
-    if len(targets) > 2000:
-        targets = targets[nearest(tree, voters, 2000, threads=1).cell]
-    offsets = (targets - voters[:, None]).reshape(-1, points.shape[1])
-    shifts = []
-    # Two grids, half a box apart, so that a cluster is not always cut by a border.
-    for phase in (0.0, 0.5):
-        box = np.floor(offsets / (2.5 * _TOLERANCE) + phase).astype(np.int64) @ (
-            1 << 20 * np.arange(points.shape[1])
+    @classmethod
+    def of(cls, grove: Grove, frames: Sequence[int], sets: Sequence[Floats], most: int) -> "_Landings":
+        samples = [_sample(points, most) for points in sets]
+        count, points = np.array([len(sample) for sample in samples]), np.concatenate(samples)
+        thrown = points + np.resize(_THROWS, points.shape)
+        exact, random = (
+            grove.nearest(np.repeat(frames, count), p, 1).squared_distance[:, 0] for p in (points, thrown)
         )
-        boxes, votes = np.unique(box, return_counts=True)
-        for winner in boxes[np.argsort(-votes, kind="stable")[:3]]:
-            shift = offsets[box == winner].mean(axis=0)
-            for _ in range(2):
-                found = nearest(tree, sample + shift, 1, threads=1)
-                weight = np.exp(-0.5 * found.squared_distance[:, 0] / _TOLERANCE**2) + 1e-12
-                shift = weight @ (tree.points[found.cell[:, 0]] - sample) / weight.sum()
-            shifts.append(shift)
-    return shifts
+        share, chance = (
+            np.add.reduceat(_closeness(d), count.cumsum() - count) / count for d in (exact, random)
+        )
+        return cls(count, share, chance, np.sqrt(exact))
+
+    @property
+    def fit(self) -> Floats:
+        """0 if no more points land than by chance, 1 if all do."""
+        return (self.share - self.chance) / (1.001 - self.chance)
 
 
-def _matched(points: Floats, tree: Tree, threads: int | None) -> Floats | None:
-    """Carry the points by the affine map of the links that the section matcher finds."""
-    found = match(Cells(points), Cells(tree.points), threads=threads)
-    if len(found.source) < max(8, 0.3 * len(points)):
-        return None
-    design = np.column_stack([points - points.mean(axis=0), np.ones(len(points))])
-    steps = tree.points[found.target] - points[found.source]
-    return points + design @ np.linalg.lstsq(design[found.source], steps, rcond=1e-6)[0]
+class _Search(NamedTuple):
+    grove: Grove
+    threads: int | None
+
+    def realign(self, points: Floats, frame: int, may_turn: bool) -> Floats | None:
+        """The points after a shift or, failing that, a turn, if clearly more of them then land on a cell."""
+        shifts = self._voted_shifts(points, frame)
+        tried = _Landings.of(
+            self.grove, [frame] * (1 + len(shifts)), [points, *(points + shifts[:, None])], _SAMPLE
+        )
+        best, count = int(tried.share.argmax()), tried.count[0]
+        # A shift can always land one cell, and the best of many lands a few more by chance.
+        needed = (
+            max(tried.share[0], tried.chance.mean() * (count > 12)) + (1 + 0.9 * math.sqrt(count)) / count
+        )
+        shifted = points + shifts[best - 1] if tried.share[best] > needed else None
+        if may_turn and (shifted is None or tried.fit[best] < _POOR_FIT):
+            turned = self._matched(points, frame)
+            if turned is not None:
+                share = _Landings.of(self.grove, [frame], [turned], _SAMPLE).share[0]
+                return turned if share > max(needed, tried.share[best]) else shifted
+        return shifted
+
+    def _voted_shifts(self, points: Floats, frame: int) -> Floats:
+        """The commonest offsets from a few cells to the cells of the frame, each refined."""
+        voters, sample, cells = _sample(points, _VOTERS), _sample(points, _SAMPLE), self.grove.trees.points
+        offsets = (_nearby(self.grove.points(frame), voters) - voters[:, None]).reshape(-1, points.shape[1])
+        winners = []
+        # Two grids, half a box apart, so that a cluster is not always cut by a border.
+        for phase in (0.0, 0.5):
+            box = np.floor(offsets / (2.5 * _TOLERANCE) + phase).astype(np.int64) @ (
+                1 << 20 * np.arange(points.shape[1])
+            )
+            boxes, votes = np.unique(box, return_counts=True)
+            winners += [
+                offsets[box == winner].mean(axis=0) for winner in boxes[np.argsort(-votes, kind="stable")[:3]]
+            ]
+        shifts = np.array(winners)
+        for _ in range(2):
+            found = self.grove.nearest(frame, np.concatenate(sample + shifts[:, None]), 1)
+            weight = _closeness(found.squared_distance).reshape(len(shifts), -1, 1) + 1e-12
+            shifts = (weight * (cells[found.cell.reshape(len(shifts), -1)] - sample)).sum(
+                axis=1
+            ) / weight.sum(axis=1)
+        return shifts
+
+    def _matched(self, points: Floats, frame: int) -> Floats | None:
+        """Carry the points by the affine map of the links that the section matcher finds.
+
+        It is slow to give up, so it is asked only about frames that do not fit at all.
+        """
+        targets = self.grove.points(frame)
+        if (
+            len(points) < _FEWEST_TO_TURN
+            or _Landings.of(self.grove, [frame], [points], 2048).fit[0] > _NO_FIT
+        ):
+            return None
+        found = match(Cells(points), Cells(targets), threads=self.threads)
+        if len(found.source) < max(_FEWEST_TO_TURN, 0.3 * len(points)):
+            return None
+        design = np.column_stack([points - points.mean(axis=0), np.ones(len(points))])
+        steps = targets[found.target] - points[found.source]
+        return points + design @ np.linalg.lstsq(design[found.source], steps, rcond=1e-6)[0]
+
+
+def _nearby(targets: Floats, voters: Floats) -> Floats:
+    """For each voter, all targets or, in a large frame, the nearest few thousand."""
+    if len(targets) <= _MOST_VOTES:
+        return targets
+    return np.array(
+        [targets[np.argpartition(squared_length((targets - v).T), _MOST_VOTES)[:_MOST_VOTES]] for v in voters]
+    )

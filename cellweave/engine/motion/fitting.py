@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cellweave._runtime import thread_map
+from cellweave.engine.graph import Floats
 from cellweave.engine.motion.constraints import Constraints
 from cellweave.engine.motion.context import blank_context, read_context
 from cellweave.engine.motion.drift import find_jumps
@@ -22,18 +23,16 @@ from cellweave.engine.motion.options import (
     list_arrivals,
     plausible,
     select,
+    sum_by,
 )
-from cellweave.engine.motion.proposals import Expectation, overlap_table, propose
-from cellweave.engine.motion.regression import Evidence
+from cellweave.engine.motion.proposals import Expectation, Overlaps, propose
 from cellweave.engine.motion.scoring import Block, Scene, Scores
 from cellweave.engine.motion.timeline import Embeddings, Priors, Snapshot, build_timeline
 
 _BLOCK = 12_000
-_FITTED_BLOCKS = 2
-_MOST_ROUNDS = 5
-_PASSES = 3
-_SETTLED = 2e-3
-
+_TEACHERS = 2
+_PASSES = (2, 3, 3, 2)  # in each round
+_SETTLED = 1e-3
 
 Observer = Callable[[str, dict[str, float]], None]
 
@@ -59,7 +58,7 @@ class Fit:
         on_stage("neighbours", {"cells": len(timeline)})
         self.jumps = find_jumps(timeline, snapshots, hints.priors, threads)
         on_stage("jumps", {"jumps": int(self.jumps.jumped.sum())})
-        self.overlaps = overlap_table(timeline, snapshots)
+        self.overlaps = Overlaps.of(timeline, snapshots, self.jumps.jumped)
         self.embeddings, self.constraints = hints.embeddings, hints.constraints
         self.threads, self.on_stage = threads, on_stage
         self.model = Model(timeline, self.jumps.step)
@@ -67,9 +66,7 @@ class Fit:
         count, cell = len(timeline), np.arange(len(timeline))
         still = np.zeros(timeline.points.shape, np.float32)
         self.arrivals = Arrivals(cell, cell, np.full(count, BORN, np.int8), cell, still, np.ones(count))
-        self.expectation = Expectation(
-            still, np.full(count, self.model.step**2, np.float32), *np.zeros((2, count)), np.ones(count)
-        )
+        self.forecast = still, np.full(count, self.model.step**2, np.float32)
         self.room: Outcomes | None = None
         self.likeness = Likeness()
         self.rounds = 0
@@ -80,7 +77,7 @@ class Fit:
 
     def run(self) -> None:
         parents = np.full(len(self.timeline), -2)
-        while self.rounds < _MOST_ROUNDS:
+        for passes in _PASSES:
             self.links, self.forks = propose(
                 self.scene, self.expectation, self.overlaps, self.embeddings, self.threads
             )
@@ -88,14 +85,12 @@ class Fit:
                 "candidates", {"candidates": len(self.links.source), "divisions": len(self.forks.first)}
             )
             self.room = None
-            for _ in range(_PASSES):
+            for _ in range(passes):
                 self._pass()
             self.rounds += 1
             self._weigh_fission()
-            before, parents = parents, np.full(len(parents), -1)
-            likely = self.origins.moved + self.origins.daughter > 0.5
-            parents[self.links.target[likely]] = self.links.source[likely]
-            if (parents != before).mean() < _SETTLED and len(parents) > _BLOCK:
+            before, parents = parents, self._sure_parents()
+            if ((parents != before) & (parents != -1) & (before != -1)).mean() < _SETTLED:
                 break
 
     def describe(self) -> dict[str, object]:
@@ -108,73 +103,97 @@ class Fit:
         } | self.model.describe()
 
     def _pass(self) -> None:
-        model, links, forks, count = self.model, self.links, self.forks, len(self.timeline)
-        scores = self._score_blocks()
-        hindsight = np.ones(count + 2 * len(links.source))
+        scores, teachers = self._score_blocks()
+        count, link_count = len(self.timeline), len(self.links.source)
+        hindsight = np.ones(count + 2 * link_count)
         if self.room is not None:
             hindsight[self.arrivals.slot] = scores.hindsight
-        future = Origins(*np.split(hindsight, [count, count + len(links.source)]))
+        future = Origins(*np.split(hindsight, [count, count + link_count]))
+        move, fork = self._log_odds(scores, future)
+        self.on_stage("scores", {})
+        outcomes, origins, work = infer(self.links, self.forks, move, fork, count)
+        self.on_stage("messages", work)
+        room = Outcomes(outcomes.move / scores.move, outcomes.fork / scores.fork, outcomes.end / scores.end)
+        self._refit(teachers, room, outcomes, origins)
+        self.on_stage("fitting", {})
 
-        unexplained = (scores.birth + np.log(future.born))[links.target]
-        move = np.log(scores.move * future.moved / scores.end[links.source]) - unexplained
-        move += self._skipped() * math.log(model.missed) + model.cover.score(links.cover)
-        daughter = np.log(future.daughter) - unexplained + model.cover.score(links.cover)
-        fork = np.log(scores.fork / scores.end[links.source[forks.first]]) + model.fission
-        fork += daughter[forks.first] + daughter[forks.second]
+        kept, kept_forks, self.forks = plausible(self.forks, outcomes)
+        self.links = links = Links(*select(self.links, kept))
+        self.outcomes, self.room = (
+            Outcomes(o.move[kept], o.fork[kept_forks], o.end) for o in (outcomes, room)
+        )
+        self.origins, future = (Origins(o.born, o.moved[kept], o.daughter[kept]) for o in (origins, future))
+        self.arrivals = list_arrivals(links, self.origins, future)
+        self.context = read_context(
+            self.timeline, links, self.outcomes, self.origins, scores.velocity, self.model.step, self.threads
+        )
+        self.forecast = scores.velocity, scores.variance
+        self.on_stage("context", {})
+
+    def _score_blocks(self) -> tuple[Scores, list[Block]]:
+        """Also returns a few blocks, spread over the sequence, to refit the model on."""
+        count, scene = len(self.timeline), self.scene
+        blocks = math.ceil(count / _BLOCK)
+        teaching = {int((k + 0.5) * blocks / _TEACHERS) for k in range(_TEACHERS)}
+
+        def score(k: int) -> tuple[Scores, Block | None]:
+            block = Block(
+                scene, slice(count * k // blocks, count * (k + 1) // blocks), self.links, self.forks
+            )
+            return block.score(self.room), block if k in teaching else None
+
+        scores, teachers = zip(
+            *thread_map(score, range(blocks), self.threads if blocks > 1 else 1), strict=True
+        )
+        joined = Scores(*(np.concatenate(column, axis=-1) for column in zip(*scores, strict=True)))
+        return joined, list(filter(None, teachers))
+
+    def _log_odds(self, scores: Scores, future: Origins) -> tuple[Floats, Floats]:
+        """Of each link and division, against the source ending and the targets being born."""
+        model, links, forks = self.model, self.links, self.forks
+        gain = model.cover.score(links.cover) - (scores.birth + np.log(future.born))[links.target]
+        move = np.log(scores.move * future.moved / scores.end[links.source]) + gain
+        move += self._skipped() * math.log(model.missed)
+        fork = scores.fork * future.daughter[forks.first] * future.daughter[forks.second]
+        fork = np.log(fork / scores.end[links.source[forks.first]]) + model.fission
+        fork += gain[forks.first] + gain[forks.second]
         if self.constraints:
             bias = self.constraints.bias(links, forks, self.timeline.row)
             move, fork = move + bias[0], fork + bias[1]
         if self.embeddings:
             alike = self.likeness.score(links, forks)
             move, fork = move + alike[0], fork + alike[1]
-        self.on_stage("scores", {})
-        outcomes, origins, work = infer(links, forks, move, fork, count)
-        self.on_stage("messages", work)
+        return move, fork
+
+    def _refit(self, teachers: list[Block], room: Outcomes, outcomes: Outcomes, origins: Origins) -> None:
+        model, threads = self.model, self.threads if len(teachers) > 1 else 1
+        evidence = list(thread_map(lambda block: block.evidence(room, origins.born), teachers, threads))
+        for part in evidence[0]:
+            part.update(sum(sums[part] for sums in evidence))
+        model.missed = min(
+            float((self._skipped() * origins.moved).sum() + 0.5) / (origins.moved.sum() + 50), 0.3
+        )
+        model.cover.fit(self.links.cover, origins.moved)
         if self.embeddings and self.room is None:
-            self.likeness = Likeness.fit(links, forks, outcomes, origins)
+            self.likeness = Likeness.fit(self.links, self.forks, outcomes, origins)
 
-        kept, kept_forks, self.forks = plausible(forks, outcomes)
-        self.links = links = Links(*select(links, kept))
-        self.outcomes = outcomes = Outcomes(outcomes.move[kept], outcomes.fork[kept_forks], outcomes.end)
-        self.origins = origins = Origins(origins.born, *select(origins[1:], kept))
-        self.room = Outcomes(
-            outcomes.move / scores.move[kept],
-            outcomes.fork / scores.fork[kept_forks],
-            outcomes.end / scores.end,
-        )
-        self.arrivals = list_arrivals(links, origins, Origins(future.born, *select(future[1:], kept)))
-        self.context = read_context(
-            self.timeline, links, outcomes, origins, scores.velocity, self.model.step, self.threads
-        )
-        model.missed = min(float(self._skipped() @ origins.moved + 0.5) / (origins.moved.sum() + 50), 0.3)
-        model.cover.fit(links.cover, origins.moved)
-        skipped = self._skipped() > 0
-        may_end = outcomes.end + np.bincount(links.source, outcomes.move * skipped, count)
-        may_start = origins.born + np.bincount(
-            links.target, outcomes.move * skipped + origins.daughter, count
-        )
-        doubt = 1 - np.bincount(links.source, outcomes.move**2 * ~skipped, count)
-        self.expectation = Expectation(scores.velocity, scores.variance, may_end, may_start, doubt)
-        self.on_stage("context", {})
+    @property
+    def expectation(self) -> Expectation:
+        count = len(self.timeline)
+        if not self.rounds:
+            return Expectation(*self.forecast, np.zeros(count), np.zeros(count), np.full(count, 0.1))
+        links, bridged = self.links, self.outcomes.move * (self._skipped() > 0)
+        may_end = self.outcomes.end + sum_by(links.source, bridged, count)
+        may_start = self.origins.born + sum_by(links.target, bridged + self.origins.daughter, count)
+        doubt = 1 - sum_by(links.source, (self.outcomes.move - bridged) ** 2, count)
+        return Expectation(*self.forecast, may_end, may_start, doubt)
 
-    def _score_blocks(self) -> Scores:
-        """Score every block, and refit the model on a few that are spread over the sequence."""
-        count, scene = len(self.timeline), self.scene
-        blocks = math.ceil(count / _BLOCK)
-        fitted = {int((k + 0.5) * blocks / _FITTED_BLOCKS) for k in range(_FITTED_BLOCKS)}
-
-        def score(k: int) -> tuple[Scores, Evidence]:
-            born = self.origins.born if self.room is not None and k in fitted else None
-            block = Block(scene, slice(count * k // blocks, count * (k + 1) // blocks))
-            return block.score(self.links, self.forks, self.room, born)
-
-        scores, evidence = zip(
-            *thread_map(score, range(blocks), self.threads if blocks > 1 else 1), strict=True
-        )
-        evidence = tuple(filter(None, evidence))
-        for part in evidence[0] if evidence else ():
-            part.update(np.sum([sums[part] for sums in evidence], axis=0))
-        return Scores(*(np.concatenate(column, axis=-1) for column in zip(*scores, strict=True)))
+    def _sure_parents(self) -> np.ndarray:
+        """Each cell's parent, itself if it was born, or -1 if that is in doubt."""
+        parents = np.where(self.origins.born > 0.7, np.arange(len(self.timeline)), -1)
+        sure = self.origins.moved + self.origins.daughter > 0.7
+        parents[self.links.target[sure]] = self.links.source[sure]
+        return parents
 
     def _skipped(self) -> np.ndarray:
         frame = self.timeline.frame
@@ -186,6 +205,6 @@ class Fit:
         Left alone, fitting takes many rounds to choose, so the commoner one gets a bounded push.
         """
         timeline = self.timeline
-        inside = timeline.exposure(timeline.points, np.sqrt(self.expectation.variance) + 0.1) < 1.5
-        buds = (self.origins.born * (1 - self.outcomes.end)) @ (inside & (timeline.frame > 0))
-        self.model.fission = min(max(math.log((self.outcomes.fork.sum() + 5) / (buds + 5)) + 0.2, -2.5), 0.2)
+        inside = timeline.exposure(timeline.points, np.sqrt(self.forecast[1]) + 0.1) < 1.5
+        buds = (self.origins.born * (1 - self.outcomes.end))[inside & (timeline.frame > 0)].sum()
+        self.model.fission = min(max(math.log((self.outcomes.fork.sum() + 5) / (buds + 5)) + 0.2, -2.5), 0.4)

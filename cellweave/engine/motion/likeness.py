@@ -54,7 +54,7 @@ def compare_embeddings(
     distance, doubt, sisters = (np.zeros(len(like), np.float32) for like in (source, source, first))
     if embeddings is None:
         return distance, doubt, sisters
-    row = np.concatenate([tree.row for tree in timeline.trees])
+    row = timeline.grove.trees.row
     bounds = np.searchsorted(source, timeline.start)
     fork_bounds = np.searchsorted(first, bounds)
     for t in range(len(timeline.time) - 1):

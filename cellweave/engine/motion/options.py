@@ -12,7 +12,7 @@ from cellweave.engine.messages import propagate
 BORN, MOVED, DAUGHTER = range(3)
 
 _HIGHEST_SCORE = 23.0
-_WORTH_KEEPING = 1e-4
+_WORTH_KEEPING = 5e-4
 _WORTH_FOLLOWING = 2e-3
 
 
@@ -103,7 +103,9 @@ def infer(
         np.maximum.at(excess, cell[high], score[high] - _HIGHEST_SCORE)
     move, fork = move - excess[links.source], fork - excess[mother]
     candidates, divisions = as_graph(links.source, links.target, forks, move, fork, count)
-    linked, fork, _, rounds, change = propagate(candidates, None, divisions, rounds=16)
+    # Fresh candidates are many, and need only be thinned out.
+    most = 16 if len(move) < 2 * count else 8
+    linked, fork, _, rounds, change = propagate(candidates, None, divisions, rounds=most)
     work = {"messages": rounds * (2 * len(move) + len(fork)), "rounds": rounds, "last_change": change}
 
     fork = np.minimum(fork, np.minimum(linked[forks.first], linked[forks.second]))

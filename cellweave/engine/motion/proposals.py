@@ -2,18 +2,18 @@
 
 import math
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
-from cellweave._runtime import kernel, thread_map
+from cellweave._runtime import helper, kernel, run_chunks
 from cellweave.engine.graph import Floats, Indices
 from cellweave.engine.motion.likeness import compare_embeddings
 from cellweave.engine.motion.options import Forks, Links, select
 from cellweave.engine.motion.scoring import Scene
-from cellweave.engine.motion.timeline import Embeddings, Overlap, Snapshot, Timeline, frame_threads
-from cellweave.engine.tree import nearest
-from cellweave.engine.vectors import Axes, add, load, squared_distance, times
+from cellweave.engine.motion.timeline import Embeddings, Snapshot, Timeline
+from cellweave.engine.vectors import Axes, Vector, add, load, squared_distance, times
 
 LONGEST_GAP = 3  # frames in a row in which a cell may be missed
 
@@ -22,6 +22,7 @@ _FORKS = 4
 _FARTHEST_MOVE = 12.0  # standard deviations
 _WORST_FORK = 30.0
 _LOOSE = 0.02
+_SETTLED = 1e-3
 
 
 class Expectation(NamedTuple):
@@ -34,15 +35,47 @@ class Expectation(NamedTuple):
     doubt: Floats  # the chance that it does not simply move to its likeliest target
 
 
-class _Gates(NamedTuple):
-    """Squared lengths that say which of a cell's nearest targets are worth scoring."""
+class Overlaps(NamedTuple):
+    """Masks that overlap one in the next frame."""
 
-    move: Floats
-    midpoint: Floats
+    key: np.ndarray  # source times the count of cells, plus target; sorted, and ending in a sentinel
+    share: np.ndarray
+    known: np.ndarray  # one a frame
+
+    @classmethod
+    def of(cls, timeline: Timeline, snapshots: Sequence[Snapshot], jumped: np.ndarray) -> "Overlaps":
+        known, keys, shares = np.zeros(len(timeline.time), np.bool_), [[np.iinfo(np.int64).max]], [[0.0]]
+        for t, (before, after) in enumerate(pairwise(timeline.index)):
+            overlap = snapshots[after].overlap
+            if overlap is not None and after == before + 1 and not jumped[t]:
+                source, target = (
+                    timeline.row[timeline.cells(k)].argsort() + timeline.start[k] for k in (t, t + 1)
+                )
+                keys.append(source[overlap.source] * len(timeline) + target[overlap.target])
+                shares.append(overlap.share)
+                known[t] = True
+        key = np.concatenate(keys)
+        order = key.argsort()
+        return cls(key[order], np.concatenate(shares, dtype=np.float32)[order], known)
+
+    def cover(self, timeline: Timeline, source: np.ndarray, target: np.ndarray) -> np.ndarray:
+        if not self.known.any():
+            return np.full(len(source), np.nan, np.float32)
+        key, frame = source * len(timeline) + target, timeline.frame[source]
+        place = np.searchsorted(self.key, key)
+        known = self.known[frame] & (timeline.frame[target] == frame + 1)
+        return np.where(known, self.share[place] * (self.key[place] == key), np.nan)
+
+
+class _Gates(NamedTuple):
+    """What says which of a cell's nearest targets are worth scoring. Lengths are squared."""
+
+    variance: Floats
+    doubt: Floats
+    may_start: Floats
+    midpoint: float
     separation: float
     separation_width: float
-    may_start: Floats  # one a target
-    doubt: Floats
 
 
 class _Offers(NamedTuple):
@@ -52,151 +85,135 @@ class _Offers(NamedTuple):
     second: np.ndarray
 
 
-def overlap_table(
-    timeline: Timeline, snapshots: Sequence[Snapshot]
-) -> list[tuple[np.ndarray, np.ndarray] | None]:
-    """For each frame but the last: sorted keys of the masks that overlap the next frame's, and their shares."""
-
-    def table(t: int, overlap: Overlap) -> tuple[np.ndarray, np.ndarray]:
-        source, target = (np.argsort(timeline.trees[t + k].row)[overlap[k]] for k in (0, 1))
-        key = source * len(timeline) + target
-        order = key.argsort()
-        return np.append(key[order], np.iinfo(np.int64).max), np.append(overlap.share[order], 0.0)
-
-    overlaps = [
-        snapshots[b].overlap if b == a + 1 else None
-        for a, b in zip(timeline.index, timeline.index[1:], strict=False)
-    ]
-    return [None if overlap is None else table(t, overlap) for t, overlap in enumerate(overlaps)]
-
-
 def propose(
     scene: Scene,
     expectation: Expectation,
-    overlaps: list[tuple[np.ndarray, np.ndarray] | None],
+    overlaps: Overlaps,
     embeddings: Embeddings | None,
     threads: int | None,
 ) -> tuple[Links, Forks]:
-    timeline, model, interval = scene.timeline, scene.model, scene.timeline.interval
+    timeline = scene.timeline
     carried = scene.jumps.outgoing + timeline.points
-    expected = np.ascontiguousarray((carried + expectation.velocity * interval[timeline.frame]).T)
-    variance = (
-        expectation.variance
-        * interval[timeline.frame] ** 2
-        * float(model.steady.motion.axis_scale.max()) ** 2
-    )
-    gates = _Gates(
-        _FARTHEST_MOVE**2 * variance,
-        4 * (math.exp(model.division.midpoint.log_variance.weights[0]) + variance / 2),
-        math.exp(2 * model.division.separation.mean.weights[0]),
-        24 * max(math.exp(model.division.separation.log_variance.weights[0]), 0.1),
-        expectation.may_start,
-        expectation.doubt,
+    expected = (carried + expectation.velocity * timeline.interval[timeline.frame]).T.copy()
+    source, target, first, second = _offers(scene, expectation, expected, threads)
+    step = (timeline.points.take(target, axis=1) - carried.take(source, axis=1)).astype(np.float32)
+    if len((bridges := _bridges(scene, expectation, expected, threads))[0]):
+        columns = tuple(
+            np.concatenate(parts, axis=-1) for parts in zip((source, target, step), bridges, strict=True)
+        )
+        order = columns[0].argsort(kind="stable")
+        place = np.empty_like(order)
+        place[order] = np.arange(len(order))
+        (source, target, step), first, second = select(columns, order), place[first], place[second]
+    time = timeline.time[timeline.frame]
+    elapsed = (time[target] - time[source]).astype(np.float32)
+    unlikeness, doubt, sisters = compare_embeddings(timeline, embeddings, source, target, first, second)
+    cover = overlaps.cover(timeline, source, target)
+    return Links(source, target, elapsed, step / elapsed, cover, unlikeness, doubt), Forks(
+        first, second, sisters
     )
 
-    def offer(t: int) -> _Offers:
-        here, tree = timeline.cells(t), timeline.trees[t + 1]
-        found = nearest(tree, expected[here], _NEAREST[timeline.dimensions], threads=threads)
+
+def _offers(scene: Scene, expectation: Expectation, expected: Floats, threads: int | None) -> _Offers:
+    """Links and divisions into the next frame."""
+    timeline, division, sources = scene.timeline, scene.model.division, scene.timeline.start[-2]
+    near = timeline.grove.nearest(
+        timeline.frame[:sources] + 1, expected[:sources], _NEAREST[timeline.dimensions], threads
+    ).cell
+    widest = timeline.interval[timeline.frame] * float(scene.model.steady.motion.axis_scale.max())
+    unclaimed = np.bincount(near[:, 0], minlength=len(timeline)) == 0
+    gates = _Gates(
+        (expectation.variance * widest**2).astype(np.float64),
+        expectation.doubt,
+        np.maximum(expectation.may_start, 0.3 * unclaimed),
+        math.exp(division.midpoint.log_variance.weights[0]),
+        math.exp(2 * division.separation.mean.weights[0]),
+        max(math.exp(division.separation.log_variance.weights[0]), 0.1),
+    )
+
+    def gate(begin: int, end: int) -> _Offers:
         out = _Offers(
-            *np.empty((2, found.cell.size), np.int64), *np.empty((2, len(found.cell) * _FORKS), np.int64)
+            *np.empty((2, near[begin:end].size), np.int64), *np.empty((2, (end - begin) * _FORKS), np.int64)
         )
-        local = gates._replace(
-            move=gates.move[here],
-            midpoint=gates.midpoint[here],
-            doubt=gates.doubt[here],
-            may_start=gates.may_start[timeline.cells(t + 1)],
-        )
-        links, forks = _gate(
-            tree.points, tree.axes, expected[here], found.cell, local, np.empty((3, 16)), out
-        )
+        trees, scratch = timeline.grove.trees, np.empty((3, 16))
+        links, forks = _gate(begin, end, trees.points, trees.axes, expected, near, gates, scratch, out)
         return _Offers(out.source[:links], out.target[:links], out.first[:forks], out.second[:forks])
 
-    offers = list(thread_map(offer, range(len(overlaps)), frame_threads(timeline.start, threads)))
-    link_start = np.cumsum([0, *(len(part.source) for part in offers)])
-    source = np.concatenate([part.source + timeline.start[t] for t, part in enumerate(offers)])
-    target = np.concatenate([part.target + timeline.start[t + 1] for t, part in enumerate(offers)])
-    first = np.concatenate([part.first + link_start[t] for t, part in enumerate(offers)])
-    second = np.concatenate([part.second + link_start[t] for t, part in enumerate(offers)])
-    cover = np.full(len(source), np.nan, np.float32)
-    for t, table in enumerate(overlaps):
-        if table is not None and not scene.jumps.jumped[t]:
-            key = offers[t].source * len(timeline) + offers[t].target
-            place = np.searchsorted(table[0], key)
-            cover[link_start[t] : link_start[t + 1]] = table[1][place] * (table[0][place] == key)
-    columns = [source, target, timeline.points.take(target, axis=1) - carried.take(source, axis=1), cover]
-
-    if len((bridges := _bridges(scene, expectation, expected))[0]):
-        place = np.searchsorted(source, bridges[0], "right")
-        first, second = (link + np.searchsorted(place, link, "right") for link in (first, second))
-        columns = [
-            np.insert(old, place, new, axis=-1) for old, new in zip(columns, [*bridges, np.nan], strict=True)
-        ]
-    source, target, step, cover = columns
-    time = timeline.time.astype(np.float32)[timeline.frame]
-    elapsed = time[target] - time[source]
-    unlikeness, doubt, sisters = compare_embeddings(timeline, embeddings, source, target, first, second)
-    links = Links(source, target, elapsed, step.astype(np.float32) / elapsed, cover, unlikeness, doubt)
-    return links, Forks(first, second, sisters)
+    parts, links = run_chunks(gate, sources, threads=threads), 0
+    for part in parts:
+        part.first[:] += links
+        part.second[:] += links
+        links += len(part.source)
+    return _Offers(*map(np.concatenate, zip(*parts, strict=True)))
 
 
-def _bridges(scene: Scene, expectation: Expectation, expected: Floats) -> list[np.ndarray]:
-    """Sources, targets and steps of links that skip frames, from cells that may end to cells that may start."""
-    timeline, drift, interval = scene.timeline, scene.context["drift"], scene.timeline.interval
-    found = [(np.empty(0, np.int64), np.empty(0, np.int64), np.empty((timeline.dimensions, 0)))]
-    loose = (expectation.may_end > _LOOSE).nonzero()[0]
-    bounds = np.searchsorted(loose, timeline.start)
-    source, place, origin = found[0][0], found[0][2], found[0][2]
-    # Walk forwards with every recent loose end. Each rides on the stage's motion at the cell nearest to it.
-    for t in range(1, len(timeline.time) if len(loose) else 0):
-        fresh = loose[bounds[t - 1] : bounds[t]]
-        kept = timeline.frame[source] >= t - 1 - LONGEST_GAP
-        source, old = np.append(source[kept], fresh), kept.sum()
-        if not len(source):
-            continue
-        place = np.hstack([place[:, kept], expected[fresh].T])
-        origin = np.hstack([origin[:, kept], timeline.points[:, fresh] + scene.jumps.outgoing[:, fresh]])
-        near = nearest(timeline.trees[t], place.T, 4, threads=1).cell
-        row, rank = (
-            (near[:old] >= 0) & (expectation.may_start[near[:old] + timeline.start[t]] > _LOOSE)
-        ).nonzero()
-        target = near[row, rank] + timeline.start[t]
-        found.append((source[row], target, timeline.points[:, target] - origin[:, row]))
-        guide = near[:, 0] + timeline.start[t]
-        ride = scene.jumps.outgoing[:, guide] + (drift[:, guide] - drift[:, source]) * interval[t]
-        origin += ride
-        place += ride + expectation.velocity[:, source] * interval[t]
-    columns = tuple(np.concatenate(parts, axis=-1) for parts in zip(*found, strict=True))
-    return select(columns, columns[0].argsort(kind="stable"))
+def _bridges(
+    scene: Scene, expectation: Expectation, expected: Floats, threads: int | None
+) -> list[np.ndarray]:
+    """Sources, targets and steps of links over a gap, from cells that may end to cells that may start."""
+    timeline, drift, jump = scene.timeline, scene.context["drift"], scene.jumps.outgoing
+    source, found = (expectation.may_end > _LOOSE).nonzero()[0], []
+    place, origin = expected[source].T, timeline.points[:, source] + jump[:, source]
+    for ahead in range(1, LONGEST_GAP + 2):
+        count = np.searchsorted(timeline.frame[source], len(timeline.time) - ahead)
+        source, place, origin = source[:count], place[:, :count], origin[:, :count]
+        frame = timeline.frame[source] + ahead
+        near = timeline.grove.nearest(frame, place.T, 1 if ahead == 1 else 3, threads).cell
+        if ahead > 1:
+            row, rank = ((near >= 0) & (expectation.may_start[near] > _LOOSE)).nonzero()
+            target = near[row, rank].astype(np.int64)
+            found.append(
+                (source[row], target, (timeline.points[:, target] - origin[:, row]).astype(np.float32))
+            )
+        # The missed cell rides on the stage's motion at the cell nearest to it.
+        guide, interval = near[:, 0], timeline.interval[frame]
+        ride = jump[:, guide] + (drift[:, guide] - drift[:, source]) * interval
+        origin, place = origin + ride, place + ride + expectation.velocity[:, source] * interval
+    return [np.concatenate(parts, axis=-1) for parts in zip(*found, strict=True)]
+
+
+@helper
+def _fork_cost(
+    one: Vector, other: Vector, centre: Vector, variance: float, gates: _Gates, axes: Axes
+) -> float:
+    """Grows as the density of such a division falls, and needs no logarithm."""
+    offset = squared_distance(times(add(one, other), 0.5, axes), centre, axes) / (
+        4 * gates.midpoint + 2 * variance
+    )
+    ratio = squared_distance(one, other, axes) / gates.separation + 0.05
+    return (1 + offset) * (1 + (ratio + 1 / ratio - 2) / (24 * gates.separation_width))
 
 
 @kernel
 def _gate(
-    targets: Floats, axes: Axes, expected: Floats, near: Indices, gates: _Gates, scratch: Floats, out: _Offers
+    begin: int,
+    end: int,
+    points: Floats,
+    axes: Axes,
+    expected: Floats,
+    near: Indices,
+    gates: _Gates,
+    scratch: Floats,
+    out: _Offers,
 ) -> tuple[int, int]:
     """Keep each cell's best few pairs of daughters, the links that they need, and the links within reach."""
-    links, forks, count = 0, 0, min(near.shape[1], len(targets))
+    links, forks = 0, 0
     costs, pairs, link_of = scratch[0], scratch[1], scratch[2]
-    for i in range(len(near)):
-        centre, kept, worst = load(expected, i, axes), 0, _WORST_FORK
+    for i in range(begin, end):
+        centre, count, kept, worst = load(expected, i, axes), 0, 0, _WORST_FORK
+        while count < near.shape[1] and near[i, count] >= 0:
+            count += 1
         for b in range(count):
-            other = load(targets, near[i, b], axes)
-            loose = gates.doubt[i] + gates.may_start[near[i, b]]
-            link_of[b] = b < 2 or (loose > 1e-3 and squared_distance(other, centre, axes) < gates.move[i])
+            other, loose = load(points, near[i, b], axes), gates.may_start[near[i, b]]
+            reach = _FARTHEST_MOVE**2 * gates.variance[i] if gates.doubt[i] + loose > _SETTLED else 0.0
+            link_of[b] = b < 2 or squared_distance(other, centre, axes) < reach
             for a in range(b):
                 # A cell with no other explanation is worth a longer shot.
-                need = min(
-                    0.1 * gates.doubt[i] + gates.may_start[near[i, a]] + gates.may_start[near[i, b]], 1.0
-                )
-                if need < 1e-4:
+                need = min(0.1 * gates.doubt[i] + gates.may_start[near[i, a]] + loose, 1.0)
+                if need < 0.1 * _SETTLED:
                     continue
-                one = load(targets, near[i, a], axes)
-                middle = times(add(one, other), 0.5, axes)
-                cost = 1 + squared_distance(middle, centre, axes) / gates.midpoint[i]
-                cost /= 1 + 10 * need
-                if cost < worst:
-                    # r + 1 / r - 2 is close to log(r) squared.
-                    ratio = squared_distance(one, other, axes) / gates.separation + 0.05
-                    cost *= 1 + (ratio + 1 / ratio - 2) / gates.separation_width
+                one = load(points, near[i, a], axes)
+                cost = _fork_cost(one, other, centre, gates.variance[i], gates, axes) / (0.15 + 10 * need)
                 if cost < worst:
                     slot = min(kept, _FORKS - 1)
                     while slot and costs[slot - 1] > cost:
@@ -211,9 +228,7 @@ def _gate(
                 out.source[links], out.target[links], link_of[b] = i, near[i, b], links
                 links += 1
         for slot in range(kept):
-            out.first[forks], out.second[forks] = (
-                link_of[int(pairs[slot]) // 16],
-                link_of[int(pairs[slot]) % 16],
-            )
+            out.first[forks] = link_of[int(pairs[slot]) // 16]
+            out.second[forks] = link_of[int(pairs[slot]) % 16]
             forks += 1
     return links, forks

@@ -6,6 +6,7 @@ over blocks, and `update` takes their total.
 
 import math
 from collections.abc import Mapping
+from functools import cache
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -15,7 +16,9 @@ from cellweave.engine.graph import Floats
 Features = Mapping[str, np.ndarray]
 
 _NEGLIGIBLE = 0.01
+_ENOUGH = 4000
 _TAILS = np.array([2.0, 3.0, 4.0, 6.0, 9.0, 14.0, 25.0])
+_INVERSE_TAILS = (1 / _TAILS[:, None]).astype(np.float32)
 
 
 class Fitted(Protocol):
@@ -27,6 +30,13 @@ Evidence = dict[Fitted, Floats]
 
 def squared_length(vectors: np.ndarray) -> np.ndarray:
     return np.einsum("ij,ij->j", vectors, vectors)
+
+
+def thin(weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Rows that stand for all, with their new weights: a bounded, evenly spread sample of those that count."""
+    rows = (weight > _NEGLIGIBLE).nonzero()[0]
+    stride = len(rows) // _ENOUGH + 1
+    return rows[::stride], (weight[rows[::stride]] * stride).astype(np.float32)
 
 
 class Linear:
@@ -77,10 +87,13 @@ class Chance(Linear):
         return np.exp(np.clip(self(features), -9.0, 5.0))
 
     def observed(self, features: Features, odds: np.ndarray, yes: np.ndarray, trials: np.ndarray) -> Evidence:
-        rows = (trials > _NEGLIGIBLE).nonzero()[0]
-        chance = (odds / (1 + odds))[rows]
-        expected = trials[rows] * chance
-        return {self: self.evidence(features, rows, yes[rows] - expected, expected * (1 - chance))}
+        # Events are rare, so they and the other trials are thinned apart.
+        (hits, hit_weight), (misses, miss_weight) = thin(yes), thin(trials - yes)
+        rows, weight = np.concatenate([hits, misses]), np.concatenate([hit_weight, miss_weight])
+        chance = odds[rows] / (1 + odds[rows])
+        slope = -weight * chance
+        slope[: len(hits)] += hit_weight
+        return {self: self.evidence(features, rows, slope, weight * chance * (1 - chance))}
 
 
 class Forecast(NamedTuple):
@@ -132,15 +145,15 @@ class Student:
         return Residuals(rows, error, log_variance, misfit, density)
 
     def observed(self, features: Features, residuals: Residuals, weight: np.ndarray) -> Evidence:
-        kept = (weight > _NEGLIGIBLE).nonzero()[0]
-        rows, error, log_variance, misfit, _ = (values.take(kept, axis=-1) for values in residuals)
-        weight, tails, dimensions = weight[kept], self.tails, self.dimensions
+        rows, error, log_variance, misfit, _ = residuals
+        tails, dimensions = self.tails, self.dimensions
         trust = (tails + dimensions) / (tails + misfit)
         precision = weight * trust * np.exp(-log_variance)
         excess = weight * (trust * misfit - dimensions) / 2
         excess[np.where(excess < 0, log_variance <= self.floor, log_variance >= self.ceiling)] = 0
         information = weight * (dimensions / 2 * (tails + 1) / (tails + dimensions + 2))
-        by_tails = [weight @ student_log_density(misfit, option, dimensions) for option in _TAILS.tolist()]
+        powers, constants = _tail_terms(dimensions)
+        by_tails = constants * weight.sum() - powers * (np.log(1 + misfit * _INVERSE_TAILS) @ weight)
         scale = self.axis_scale
         return {
             self.mean: self.mean.evidence(features, rows, precision * error / scale, precision / scale**2),
@@ -149,8 +162,10 @@ class Student:
         }
 
     def update(self, evidence: Floats) -> None:
-        by_tails, by_axis = np.split(evidence, [len(_TAILS)])
+        by_tails, by_axis = evidence[: len(_TAILS)], evidence[len(_TAILS) :]
         self.tails = float(_TAILS[np.argmax(by_tails - 2 * np.log(_TAILS / 5) ** 2)])
+        if self.dimensions == 1:
+            return
         # As if thirty more observations had shown every axis to be alike.
         scale = np.sqrt(by_axis[:, None] * self.axis_scale**2 + 30).clip(min=1e-2 * by_axis.max() ** 0.5)
         self.axis_scale = (scale / np.exp(np.log(scale).mean())).astype(np.float32)
@@ -161,6 +176,12 @@ class Student:
             "log_variance": self.log_variance.describe(),
             "tails": self.tails,
         }
+
+
+@cache
+def _tail_terms(dimensions: int) -> tuple[Floats, Floats]:
+    peaks = [student_log_density(np.zeros(()), tails, dimensions) for tails in _TAILS.tolist()]
+    return (_TAILS + dimensions) / 2, np.array(peaks)
 
 
 def student_log_density(misfit: np.ndarray, tails: float, dimensions: int) -> np.ndarray:

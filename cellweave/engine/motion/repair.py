@@ -62,7 +62,7 @@ def repair(timeline: Timeline, expected: Floats, links: Chosen) -> Chosen:
     first = first[timeline.frame[parent[source[first]]] == timeline.frame[source[first]] - 1]
     for rank in range(4):
         before = parent[source[first]]
-        lost = timeline.neighbours[before, rank]
+        lost = timeline.surroundings.neighbours[before, rank]
         merged = (children[lost] == 0) & judge.is_union(source[first], before, lost)
         merged = merged.nonzero()[0][np.unique(lost[merged], return_index=True)[1]]
         link, before, lost = first[merged], before[merged], lost[merged]

@@ -16,7 +16,7 @@ from cellweave.engine.motion.drift import Jumps
 from cellweave.engine.motion.features import arrival_features, birth_features
 from cellweave.engine.motion.model import Model
 from cellweave.engine.motion.options import Arrivals, Forks, Links, Outcomes, select, starts, sum_by
-from cellweave.engine.motion.regression import Evidence, Residuals, Student, squared_length
+from cellweave.engine.motion.regression import Evidence, Residuals, Student, squared_length, thin
 from cellweave.engine.motion.timeline import Timeline
 
 # The variance of a displacement grows with this power of time: between diffusion (1) and drift (2).
@@ -54,7 +54,7 @@ class _Transitions(NamedTuple):
 
 
 class Block:
-    def __init__(self, scene: Scene, cells: slice) -> None:
+    def __init__(self, scene: Scene, cells: slice, links: Links, forks: Forks) -> None:
         self.timeline, self.jumps, self.model, self.context, arrivals = scene
         self.cells, self.count = cells, cells.stop - cells.start
         rows = self._rows(arrivals.cell)
@@ -65,7 +65,7 @@ class Block:
 
         self.motion = motion = self.model.steady.motion.forecast(features)
         frame = self.timeline.frame[arrivals.cell]
-        interval = self.timeline.interval.astype(np.float32)[frame]
+        interval = self.timeline.interval[frame]
         ahead = (self.timeline.points[:, cells] + self.jumps.outgoing[:, cells]).take(self.cell, axis=1)
         sd = np.exp(motion.log_variance / 2) * interval
         features["exit"] = self.timeline.exposure(ahead + motion.mean * interval, sd)
@@ -75,71 +75,82 @@ class Block:
         self.fates = self.model.ending, self.model.forking, self.model.upsetting
         self.odds = [fate.odds(features) * interval for fate in self.fates]
         self.has_future = frame < len(self.timeline.time) - 1
-
-    def score(
-        self, links: Links, forks: Forks, room: Outcomes | None, born: Floats | None
-    ) -> tuple[Scores, Evidence]:
-        """`room` is what the rest of the graph says of each outcome; without it, nothing is sent backwards.
-
-        Given each cell's probability of being `born` too, it gathers evidence for fitting.
-        """
-        link_rows = self._rows(links.source)
-        fork_rows = slice(*np.searchsorted(forks.first, [link_rows.start, link_rows.stop]))
         left, chances = 1.0, []
         for odds in self.odds:
             left = left / (1 + odds)
             chances.append(left * odds)
-        ends, divides, upset = chances
-        acts = [
-            self._divisions(links, Forks(*(column[fork_rows] for column in forks)), divides),
-            *self._moves(Links(*(column[..., link_rows] for column in links)), upset, left),
+        self.ends, divides, upset = chances
+
+        self.link_rows = self._rows(links.source)
+        self.fork_rows = slice(*np.searchsorted(forks.first, [self.link_rows.start, self.link_rows.stop]))
+        self.acts = [
+            self._divisions(links, Forks(*(column[self.fork_rows] for column in forks)), divides),
+            *self._moves(Links(*(column[..., self.link_rows] for column in links)), upset, left),
         ]
-        fork, *moves = (
-            sum_by(act.outcome, act.likelihood * self.weight[act.arrival], rows.stop - rows.start) + _TINY
-            for act, rows in zip(acts, (fork_rows, link_rows, link_rows), strict=True)
+        self.variance = self._average(np.exp(motion.log_variance))
+        self.newcomers = birth_features(
+            self.timeline, self.context, cells, self.jumps.incoming, np.sqrt(self.variance)
         )
-        *mean, variance, end = (
-            sum_by(self.cell, row * self.weight, self.count).astype(np.float32)
-            for row in (*self.motion.mean, np.exp(self.motion.log_variance), ends)
+        self.birth_odds = self.model.birth.odds(self.newcomers)
+
+    def score(self, room: Outcomes | None) -> Scores:
+        """`room` is what the rest of the graph says of each outcome. Without it, nothing is sent backwards."""
+        division, upset, steady = self.acts
+        move, fork = (
+            sum_by(act.outcome, likelihood * self.weight[act.arrival], rows.stop - rows.start)
+            for act, likelihood, rows in (
+                (steady, steady.likelihood + upset.likelihood, self.link_rows),
+                (division, division.likelihood, self.fork_rows),
+            )
         )
-        birth, evidence = self._births(np.sqrt(variance), born)
         hindsight = np.ones(len(self.cell))
         if room is not None:
-            rooms = room.fork[fork_rows], room.move[link_rows], room.move[link_rows]
-            beliefs = [act.likelihood * free[act.outcome] for act, free in zip(acts, rooms, strict=True)]
-            by_fate = [ends * room.end[self.cells][self.cell]]
-            by_fate += [sum_by(a.arrival, b, len(self.cell)) for a, b in zip(acts, beliefs, strict=True)]
-            future = np.where(self.has_future, sum(by_fate), 1.0)
-            total = sum_by(self.cell, future * self.weight, self.count)[self.cell]
-            hindsight = (future / total).clip(1e-4, 1e4)
-            if born is not None:
-                evidence |= self._evidence(acts, beliefs, by_fate, self.weight / total * self.has_future)
-        return Scores(moves[0] + moves[1], fork, end, hindsight, birth, np.array(mean), variance), evidence
-
-    def _evidence(
-        self, acts: list[_Transitions], beliefs: list[Floats], by_fate: list[Floats], share: Floats
-    ) -> Evidence:
-        """`share` turns each arrival's beliefs into probabilities."""
-        evidence: Evidence = {}
-        for act, belief in zip(acts, beliefs, strict=True):
-            weight = (belief * share[act.arrival]).astype(np.float32)
-            for student, residuals in act.cues:
-                evidence |= student.observed(self.features, residuals, weight)
-        happened = [(belief * share).astype(np.float32) for belief in by_fate]
-        for k, (fate, odds) in enumerate(zip(self.fates, self.odds, strict=True)):
-            evidence |= fate.observed(self.features, odds, happened[k], np.sum(happened[k:], axis=0))
-        return evidence
-
-    def _births(self, sd: np.ndarray, born: Floats | None) -> tuple[Floats, Evidence]:
-        features = birth_features(self.timeline, self.context, self.cells, self.jumps.incoming, sd)
-        odds = self.model.birth.odds(features)
-        density = np.log(odds / (1 + odds)) + self.timeline.log_density[self.cells]
-        if born is None:
-            return density, {}
-        has_past = (self.timeline.frame[self.cells] > 0).astype(np.float32)
-        return density, self.model.birth.observed(
-            features, odds, born[self.cells].astype(np.float32), has_past
+            future = np.where(self.has_future, sum(self._beliefs(room)[1]), 1.0)
+            hindsight = (future / sum_by(self.cell, future * self.weight, self.count)[self.cell]).clip(
+                1e-4, 1e4
+            )
+        birth = np.log(self.birth_odds / (1 + self.birth_odds)) + self.timeline.log_density[self.cells]
+        velocity = np.array([self._average(row) for row in self.motion.mean])
+        return Scores(
+            move + _TINY, fork + _TINY, self._average(self.ends), hindsight, birth, velocity, self.variance
         )
+
+    def evidence(self, room: Outcomes, born: Floats) -> Evidence:
+        """What these cells say about each part of the model."""
+        beliefs, by_fate = self._beliefs(room)
+        total = sum_by(self.cell, sum(by_fate) * self.weight, self.count)[self.cell]
+        share = self.weight / total * self.has_future
+        evidence: Evidence = {}
+        for act, belief in zip(self.acts, beliefs, strict=True):
+            rows, weight = thin(belief * share[act.arrival])
+            for student, residuals in act.cues:
+                evidence |= student.observed(self.features, Residuals(*select(residuals, rows)), weight)
+        happened = np.array(by_fate) * share
+        for k, (fate, odds) in enumerate(zip(self.fates, self.odds, strict=True)):
+            evidence |= fate.observed(self.features, odds, happened[k], happened[k:].sum(axis=0))
+        has_past = self.timeline.frame[self.cells] > 0
+        return evidence | self.model.birth.observed(
+            self.newcomers, self.birth_odds, born[self.cells] * has_past, has_past
+        )
+
+    def _beliefs(self, room: Outcomes) -> tuple[list[Floats], list[Floats]]:
+        """The weight of each transition of each act, and their sums for each arrival, after that of ending."""
+        division, upset, steady = self.acts
+        free = room.move[self.link_rows][steady.outcome]
+        beliefs = [
+            division.likelihood * room.fork[self.fork_rows][division.outcome],
+            upset.likelihood * free,
+            steady.likelihood * free,
+        ]
+        sums = [
+            sum_by(act.arrival, belief, len(self.cell))
+            for act, belief in zip(self.acts, beliefs, strict=True)
+        ]
+        return beliefs, [self.ends * room.end[self.cells][self.cell], *sums]
+
+    def _average(self, values: np.ndarray) -> np.ndarray:
+        """Over each cell's arrivals."""
+        return sum_by(self.cell, values * self.weight, self.count).astype(np.float32)
 
     def _rows(self, cells: np.ndarray) -> slice:
         return slice(*np.searchsorted(cells, [self.cells.start, self.cells.stop]))
@@ -202,4 +213,4 @@ class Block:
 
 
 def _likelihood(chance: np.ndarray, log_density: np.ndarray) -> Floats:
-    return (chance * np.exp(log_density.clip(-60, 60))).astype(np.float64)
+    return chance * np.exp(log_density.clip(-60, 60))
