@@ -1,18 +1,20 @@
 """Link a stack of serial sections: each pair on its own, and then across gaps."""
 
+import math
 import time
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from cellweave._runtime import thread_map
-from cellweave.engine import Cells, Match, match
+from cellweave.engine import Cells, Match
 from cellweave.pipeline.bridges import Span, bridge_gaps, is_linked
 from cellweave.pipeline.frames import Frame, Frames, open_frames
+from cellweave.pipeline.linking import run_linker
+from cellweave.pipeline.pairs import as_match, link_pair
 from cellweave.pipeline.progress import progress_bar
+from cellweave.pipeline.runner import Runner
 from cellweave.pipeline.tracks import Tracks
 
 
@@ -24,44 +26,27 @@ def link_sections(
     registration: Any = None,
     spacing: Sequence[float] | None = None,
     threads: int | None = None,
+    scheduler: Any = None,
+    store: Any = None,
     progress: bool = False,
 ) -> Tracks:
     """Link the cells of serial sections, given as a table, label images, ROI sets or paths.
 
     `images` adds each cell's brightness to the result, and `embed` a learnt appearance to the evidence.
     `registration` says where the cells of one section are expected in the next. `spacing` is a pixel's
-    size along (z,) y, x.
+    size along (z,) y, x. `scheduler` is a Dask client or an address. `store` is a folder that keeps each
+    finished section and pair, so that another run computes only what is new.
     """
-    frames = open_frames(cells, images=images, spacing=spacing)
-    priors = None
-    if registration is not None:
-        from cellweave.pipeline.register import as_priors
-
-        priors = as_priors(registration, frames)
-    if embed:
-        from cellweave.pipeline.embedding import link_with_embeddings
-
-        return link_with_embeddings(
-            link_frames, frames, embed, priors=priors, threads=threads, progress=progress
-        )
-    return link_frames(frames, priors=priors, threads=threads, progress=progress)
-
-
-@dataclass(frozen=True)
-class PairLinker:
-    """Links any two sections of a stack. The result depends on those two alone."""
-
-    frames: Frames
-    embeddings: Callable[..., Any] | None
-    priors: Callable[..., Any] | None
-    threads: int | None
-
-    def __call__(self, span: Span) -> Match:
-        looks = self.embeddings(*span) if self.embeddings else ((), ())
-        tables = [Frame(index, self.frames.cells(index), spacing=self.frames.spacing) for index in span]
-        source, target = (Cells(t.points, t.size, *look) for t, look in zip(tables, looks, strict=True))
-        prior = self.priors(*span, source.points) if self.priors else None
-        return match(source, target, prior=prior, threads=self.threads)
+    return run_linker(
+        link_frames,
+        open_frames(cells, images=images, spacing=spacing),
+        embed=embed,
+        registration=registration,
+        threads=threads,
+        scheduler=scheduler,
+        store=store,
+        progress=progress,
+    )
 
 
 def link_frames(
@@ -69,20 +54,28 @@ def link_frames(
     *,
     embeddings: Callable[..., Any] | None = None,
     priors: Callable[..., Any] | None = None,
+    runner: Runner | None = None,
     threads: int | None = None,
     progress: bool = False,
 ) -> Tracks:
     """`link_sections` for frames that are already open."""
-    linker = PairLinker(frames, embeddings, priors, threads)
+    runner = runner or Runner(threads)
+
+    def job(span: Span) -> tuple[Any, ...]:
+        looks = embeddings(*span) if embeddings else ((), ())
+        tables = [Frame(index, frames.cells(index), spacing=frames.spacing) for index in span]
+        source, target = (Cells(t.points, t.size, *look) for t, look in zip(tables, looks, strict=True))
+        prior = priors(*span, source.points) if priors else None
+        masks = tuple(map(frames.masks.plane, span)) if frames.masks and frames.ndim == 2 else None
+        return source, target, prior, masks, math.prod(frames.spacing)
 
     def link(spans: Sequence[Span], description: str = "Bridging") -> Iterable[Match]:
-        # A lone pair keeps the threads for itself.
-        found = thread_map(linker, spans, threads if len(spans) > 1 else 1)
-        return progress_bar(found, len(spans), description, progress)
+        records = runner.map(link_pair, map(job, spans), len(spans))
+        return progress_bar(map(as_match, records), len(spans), description, progress)
 
     start = time.perf_counter()
-    counted = thread_map(lambda index: len(frames.cells(index)), range(len(frames)), threads)
-    counts = list(progress_bar(counted, len(frames), "Reading", progress))
+    frames.measure(runner, progress)
+    counts = [len(frames.cells(index)) for index in range(len(frames))]
     read = time.perf_counter()
     spans = [(index, index + 1) for index in range(len(frames) - 1)]
     pairs = dict(zip(spans, link(spans, "Linking"), strict=True))

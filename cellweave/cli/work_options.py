@@ -1,0 +1,45 @@
+"""The options that say where the work is done and where it is kept."""
+
+import argparse
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from cellweave.errors import InputError, MissingExtraError
+
+
+def add_work_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--scheduler", metavar="ADDRESS", help="run on the workers of this Dask scheduler")
+    what = (
+        "keep finished work here, so that a rerun computes only what is new (default: in the result folder)"
+    )
+    parser.add_argument("--store", type=Path, metavar="DIR", help=what)
+
+
+@contextmanager
+def work_options(arguments: argparse.Namespace) -> Iterator[dict[str, Any]]:
+    """The keywords for a linker. The result folder's own store keeps only what its last run used."""
+    from cellweave.io.atomic import STORE
+    from cellweave.io.store import Store
+
+    output, given = arguments.output, arguments.store
+    if given and given.resolve().is_relative_to(output.resolve()):
+        raise InputError(
+            f"the store {given} is inside the result folder: leave --store out, or put it elsewhere"
+        )
+    store, new = Store(given or output / STORE), not output.exists()
+    try:
+        yield {"scheduler": arguments.scheduler, "store": store}
+    except (InputError, MissingExtraError):
+        # Refused input leaves no output. A cluster's work is too dear to drop.
+        if new and not given and not arguments.scheduler:
+            shutil.rmtree(store.folder, ignore_errors=True)
+            with suppress(OSError):
+                output.rmdir()
+        raise
+    if not given:
+        store.prune()
+    if store.reused:
+        print(f"Reused {len(store.reused):,} stored sections and pairs, and computed {len(store.saved):,}.")
