@@ -15,6 +15,7 @@ from cellweave.io.columns import cell_order, unclashed
 from cellweave.io.paths import PathLike
 from cellweave.io.results import LINK_COLUMNS, read_result, write_result
 from cellweave.pipeline.forest import Forest, grow_forest, link_rows
+from cellweave.report import write_report
 
 if TYPE_CHECKING:
     import networkx
@@ -67,10 +68,11 @@ class Tracks:
             self.write(stage, threads=threads)
 
     def write(self, stage: Path, *, threads: int | None = None) -> None:
-        """Write the four files into a folder from `output_folder`, to which the caller may add its own."""
+        """Write the five files into a folder from `output_folder`, to which the caller may add its own."""
         write_result(
             stage, {"cells": self.cells, "links": self.links, "tracks": self.tracks}, self.run, threads
         )
+        write_report(self, stage / "report.html")
 
     def export(self, format: str, path: PathLike, *, masks: Any = None, progress: bool = False) -> None:
         """Write "ctc", "geff" or "trackmate". `masks` stands in for the run's own label images."""
