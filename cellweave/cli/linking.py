@@ -23,10 +23,12 @@ def add_linking_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--registration", type=Path, metavar="DIR", help="a folder from `cellweave register`")
     options.add_spacing(parser)
     options.add_threads(parser)
+    what = "then run the engine again for each stage's time, memory and counts; also writes profile.json"
+    parser.add_argument("--profile", action="store_true", help=what)
 
 
 def link_and_save(link: Callable[..., "Tracks"], arguments: argparse.Namespace) -> None:
-    from cellweave.io.atomic import check_folder
+    from cellweave.io.atomic import check_folder, output_folder
 
     start = time.perf_counter()
     check_folder(arguments.output, "result", arguments.inputs)
@@ -40,6 +42,17 @@ def link_and_save(link: Callable[..., "Tracks"], arguments: argparse.Namespace) 
         progress=True,
     )
     tracks.run.setdefault("timings", {})["total"] = time.perf_counter() - start
-    tracks.save(arguments.output, threads=arguments.threads)
+    if arguments.profile:
+        from cellweave.pipeline.profiling import profile_run
+
+        profile = profile_run(tracks, arguments.threads)
+        with output_folder(arguments.output, "result", arguments.inputs + (arguments.images or [])) as stage:
+            tracks.write(stage, threads=arguments.threads)
+            (stage / "profile.json").write_text(profile.to_json())
+        print(profile, end="\n\n")
+    else:
+        tracks.save(arguments.output, threads=arguments.threads)
     print(summary(tracks))
-    print(f"Wrote {arguments.output} in {time.perf_counter() - start:.1f} s.")
+    print(
+        f"Wrote {arguments.output} in {time.perf_counter() - start:.1f} s. Open report.html there to see it."
+    )

@@ -1,0 +1,165 @@
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from cellweave import InputError, Tracks, link_sections, link_timelapse
+from cellweave.cli import main
+from cellweave.evaluation.culture import simulate_timelapse
+from cellweave.evaluation.tissue import simulate_tissue
+from cellweave.pipeline import mending
+from cellweave.pipeline.corrections import ENDS, correct
+
+
+@pytest.fixture(scope="module")
+def sections():
+    return link_sections(simulate_tissue(250, 4, turn=True, warp=0.5, missed=0.04, seed=3).cells)
+
+
+@pytest.fixture(scope="module")
+def culture():
+    return link_timelapse(simulate_timelapse(25, 30, cycle=25.0, missed=0.02, seed=3).cells)
+
+
+def listed(tracks):
+    return list(tracks.links[ENDS].itertuples(index=False, name=None))
+
+
+def with_links(tracks, links):
+    table = pd.DataFrame(links, columns=ENDS).assign(probability=0.95)
+    return Tracks.from_links(tracks.cells.drop(columns=["track_id", "lineage_id"]), table, tracks.run)
+
+
+def in_pair(tracks, first):
+    single = ~tracks.links.duplicated(ENDS[:2], keep=False)
+    return [
+        link
+        for link, ok in zip(listed(tracks), single, strict=True)
+        if ok and link[::2] == (first, first + 1)
+    ]
+
+
+def rotated(links):
+    return [(*a[:2], *b[2:]) for a, b in zip(links, [*links[1:], links[0]], strict=True)]
+
+
+@pytest.mark.parametrize("name", ["sections", "culture"])
+@pytest.mark.parametrize("verdict", ["forced", "forbidden"])
+def test_one_correction_mends_the_links_tangled_with_it_and_no_others(request, name, verdict):
+    right = request.getfixturevalue(name)
+    tangle, elsewhere = in_pair(right, 1)[:3], in_pair(right, 1)[10:12]
+    rest = set(listed(right)) - {*tangle, *elsewhere}
+    wrong = with_links(right, [*rest, *rotated(tangle), *rotated(elsewhere)])
+    mended = correct(wrong, **{verdict: tangle[:1] if verdict == "forced" else rotated(tangle)[:1]})
+    assert set(listed(mended)) == {*rest, *tangle, *rotated(elsewhere)}
+    assert mended.run["solved_again"] == ([[1, 2]] if name == "sections" else [[0, 10]])
+
+
+def test_only_the_affected_pair_is_matched(sections, monkeypatch):
+    sizes, match = set(), mending.match
+    monkeypatch.setattr(
+        mending, "match", lambda a, b, **more: (sizes.add((len(a), len(b))), match(a, b, **more))[1]
+    )
+    correct(sections, forbidden=in_pair(sections, 2)[:1])
+    assert sizes == {tuple(sections.cells["frame"].value_counts()[[2, 3]])}
+
+
+def test_three_forced_links_move_a_whole_lattice():
+    y, x = np.mgrid[:12, :12].reshape(2, -1) * 10.0
+    noise = np.random.default_rng(0).normal(0, 0.2, (2, 288))
+    cells = pd.DataFrame({"frame": np.repeat([0, 1], 144), "y": np.tile(y, 2), "x": np.tile(x, 2)})
+    cells[["y", "x"]] += noise.T
+    before = link_sections(cells)
+    after = correct(before, forced=[(0, 15, 1, 16), (0, 22, 1, 23), (0, 114, 1, 115)])
+    shifted = [
+        (links["target_label"] - links["source_label"] == 1).sum() for links in (before.links, after.links)
+    ]
+    assert shifted[0] == 0 and shifted[1] > 100
+
+
+def test_a_division_can_be_forced(culture):
+    first, second = in_pair(culture, 12)[:2]
+    after = correct(culture, forced=[first, (*first[:2], *second[2:])])
+    assert {link for link in listed(after) if link[:2] == first[:2]} == {first, (*first[:2], *second[2:])}
+
+
+@pytest.mark.parametrize("name", ["sections", "culture"])
+@settings(max_examples=6)
+@given(seed=st.integers(0, 1000))
+def test_any_corrections_hold_through_later_ones(sections, culture, name, seed):
+    tracks, rng = sections if name == "sections" else culture, np.random.default_rng(seed)
+    frames = tracks.cells["frame"].to_numpy()
+    keys = list(tracks.cells[["frame", "label"]].itertuples(index=False, name=None))
+    forced = []
+    for source in rng.choice(np.flatnonzero(frames < frames.max()), 4, replace=False):
+        target = rng.choice(np.flatnonzero((frames > frames[source]) & (frames <= frames[source] + 3)))
+        forced += [] if keys[target] in {link[2:] for link in forced} else [(*keys[source], *keys[target])]
+    forbidden = [link for k in rng.choice(len(tracks.links), 4) if (link := listed(tracks)[k]) not in forced]
+    once = correct(tracks, forced=forced[:2], forbidden=forbidden[:2])
+    twice = correct(once, forced=forced[2:], forbidden=forbidden[2:])
+    assert set(forced) <= set(listed(twice)) and not set(forbidden) & set(listed(twice))
+    assert np.bincount(twice.source).max() <= (1 if name == "sections" else 2)
+    assert (twice.links.set_index(ENDS)["probability"][forced] == 1).all()
+
+
+def test_a_second_verdict_replaces_the_first(sections):
+    link = in_pair(sections, 0)[0]
+    again = correct(correct(sections, forbidden=[link]), forced=[link[2:] + link[:2]])
+    assert set(listed(again)) == set(listed(sections))
+    assert again.run["corrections"] == [dict(zip(ENDS, link, strict=True), action="force")]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (
+            {"forced": [(0, 1, 1, 2)], "forbidden": [(0, 1, 1, 2)]},
+            r"both forced and forbidden \(forced\[0\]; forb",
+        ),
+        (
+            {"forced": [(0, 1, 1, 2), (0, 1, 2, 3)]},
+            r"label 1 in frame 0 is forced to label 2 in frame 1 .* and label 3",
+        ),
+        ({"forced": [(0, 1, 1, 2), (0, 4, 1, 2)]}, r"label 2 in frame 1 is forced to label 1 .*forced\[1\]"),
+        ({"forbidden": [(0, 9999, 1, 2)]}, "frame 0 has no label 9999"),
+        ({"forced": [(1, 1, 1, 2)]}, "both cells are in one frame"),
+        ({"forced": (0, 1, 1, 2)}, "rows of four numbers"),
+        ({"forced": [(0, 1.5, 1, 2)]}, "a whole number"),
+        ({"corrections": pd.DataFrame([(0, 1, 1, 2)], columns=ENDS)}, "no column 'action'"),
+        ({"corrections": pd.DataFrame([(0, 1, 1, 2, "?")], columns=[*ENDS, "action"])}, "force or forbid"),
+    ],
+)
+def test_faults_are_named(sections, arguments, words):
+    with pytest.raises(InputError, match=words):
+        correct(sections, **arguments)
+
+
+def test_a_rival_of_an_earlier_correction_is_named(sections):
+    with pytest.raises(InputError, match="an earlier correction"):
+        correct(correct(sections, forced=[(0, 1, 1, 2)]), forced=[(0, 1, 1, 3)])
+
+
+def test_the_command_takes_a_marked_copy_of_the_links(sections, tmp_path, capsys):
+    sections.save(tmp_path / "run")
+    marked = sections.links.assign(Action="")
+    marked.loc[[3, 4], "Action"] = "Reject ", "accept"
+    marked.to_csv(tmp_path / "marked.csv", sep=";", decimal=",", index=False)
+    assert (
+        main(
+            [
+                "correct",
+                *(str(tmp_path / name) for name in ("run", "marked.csv")),
+                "-o",
+                str(tmp_path / "run"),
+            ]
+        )
+        == 0
+    )
+    assert "Frames solved again: 0 to 1." in capsys.readouterr().out
+    assert set(listed(sections)) - set(listed(Tracks.load(tmp_path / "run"))) == {listed(sections)[3]}
+    pairs = json.loads((tmp_path / "run" / "run.json").read_text())["pairs"]
+    assert pairs[0]["linked_share"] < sections.run["pairs"][0]["linked_share"]
+    assert pairs[1:] == sections.run["pairs"][1:]
