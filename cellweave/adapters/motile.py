@@ -1,0 +1,61 @@
+"""Our candidate links and their probabilities, as the graph that motile solves."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import networkx
+import numpy as np
+import pandas as pd
+
+from cellweave._runtime import thread_map
+from cellweave.adapters.table import Mode, as_cells, check_mode
+from cellweave.engine import match
+from cellweave.pipeline.frame_cells import FrameCells
+
+# Rarer candidates only slow the solver.
+_LEAST_PROBABILITY = 1e-3
+
+
+def candidate_graph(
+    table: pd.DataFrame,
+    coordinates: Sequence[str] = ("y", "x"),
+    *,
+    frame: str = "frame",
+    size: str | None = None,
+    mode: Mode = "timelapse",
+    threads: int | None = None,
+) -> networkx.DiGraph:
+    """For `motile.TrackGraph`. A node is a position in `table`, with `t` and `position`.
+
+    An edge has `probability` and `cost`, minus the log odds: below 0 if the link is likelier than not.
+    """
+    check_mode(mode)
+    cells = as_cells(table, coordinates, frame, size).sort_values("frame", kind="stable")
+    rows, axes = cells["label"].to_numpy(), list("zyx"[-len(coordinates) :])
+    graph = networkx.DiGraph()
+    nodes = zip(rows.tolist(), cells["frame"].tolist(), cells[axes].to_numpy().tolist(), strict=True)
+    graph.add_nodes_from((row, {"t": time, "position": position}) for row, time, position in nodes)
+    frames = FrameCells(cells, cells["frame"].unique().tolist())
+    for source, target, probability in _candidates(frames, mode, threads):
+        kept = probability >= _LEAST_PROBABILITY
+        chance = probability[kept].clip(max=1 - _LEAST_PROBABILITY)
+        columns = rows[source[kept]], rows[target[kept]], probability[kept], np.log((1 - chance) / chance)
+        edges = zip(*(column.tolist() for column in columns), strict=True)
+        graph.add_edges_from((a, b, {"probability": p, "cost": cost}) for a, b, p, cost in edges)
+    return graph
+
+
+def _candidates(frames: FrameCells, mode: Mode, threads: int | None) -> Iterator[Any]:
+    """Sources, targets and probabilities, with cells numbered through all frames."""
+    if mode == "timelapse":
+        from cellweave.engine.motion.lineage import track
+
+        yield track(frames.snapshots(range(len(frames))), keep_candidates=True, threads=threads).candidates
+        return
+
+    def pair(index: int) -> Any:
+        source, target = frames.cells(index), frames.cells(index + 1)
+        found: Any = match(source, target, keep_candidates=True, threads=threads).candidates
+        return found.source + frames.start[index], found.target + frames.start[index + 1], found.probability
+
+    yield from thread_map(pair, range(len(frames) - 1), threads)
