@@ -22,13 +22,13 @@ _FEWEST_FRAMES = 5
 _MOST_FRAMES = 48
 _MOST_PIXELS = 2**26
 _SPANS = 10
-_PASSES = 4
+_PASSES = 5
 # A narrow band of fine detail: coarse texture that changes slowly would be taken for drift.
-_BAND = (1.3, 2.0)
-_NEAR_FRAMES = 25.0
-_REACH_IN_KNOTS = 1.6
+_BAND = (1.5, 2.7)
+_NEAR_FRAMES = 40.0
+_REACH_IN_KNOTS = 2.0
 # Neighbouring blocks share noise, which the likelihood does not know.
-_CAUTION = 2.0
+_CAUTION = 2.5
 
 
 def agree(

@@ -1,21 +1,23 @@
 """One frame onto its target: find the pose, judge it against chance, and refine it from coarse to fine."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from cellweave.registration.colours import Details, shared_colours
 from cellweave.registration.pose import search, significance
 from cellweave.registration.pyramid import Pyramid, level_under
 from cellweave.registration.refine import refine, weigh
 from cellweave.registration.warp import Warp
 
-Details = Callable[[int], np.ndarray]
-
 # Unrelated images reach a significance of about 7, because the best of many poses is taken.
-_SIGNIFICANT = 8.5
-_THUMBNAIL_SIDE = 110
+_SIGNIFICANT = 8
+_BEYOND_DOUBT = 10
+_NEARLY = 0.85
+_THUMBNAIL_SIDE = 140
 _LARGEST_SIDE = 4096
+_MOST_TIMES_LARGER = 4
 _POSE_STIFFNESS = 30
 _WORTH_REFINING = 0.25
 _ROUNDS = 8
@@ -25,58 +27,72 @@ class Pose(NamedTuple):
     warp: Warp
     significance: float
     correlation: float
+    target: Details  # what was compared: of colour images, the mixes that agree best
+    moving: Pyramid
+    needed: float = _SIGNIFICANT
 
     @property
     def convincing(self) -> bool:
-        """Small or plain images cannot reach a high significance, but they can agree almost perfectly."""
-        return self.significance > (_SIGNIFICANT if abs(self.correlation) < 0.85 else _SIGNIFICANT / 2)
+        return self.significance > self.needed
+
+
+def _coarsest(shape: tuple[int, ...]) -> int:
+    return int(np.log2(min(shape) / 8))
 
 
 def levels(shape: tuple[int, ...]) -> range:
     """The levels at which a reference of this shape is compared, coarsest first."""
-    coarsest = min(level_under(shape, _THUMBNAIL_SIDE), int(np.log2(min(shape) / 8)))
+    coarsest = min(level_under(shape, _THUMBNAIL_SIDE), _coarsest(shape))
     return range(coarsest, min(level_under(shape, _LARGEST_SIDE), coarsest) - 1, -1)
 
 
-def judge(warp: Warp, target: Details, moving: Pyramid) -> Pose:
-    """Fit the two coarsest levels, too stiffly to imitate a match, and measure the agreement."""
-    first = levels(warp.shape)[:2]
+def judge(warp: Warp, targets: Sequence[Details], channels: Sequence[Pyramid]) -> Pose:
+    """Fit the two coarsest levels, too stiffly to imitate a match, and measure the agreement.
+
+    `targets` and `channels` are each a grey image, followed by its colours if it has any.
+    """
+    first, target, moving = levels(warp.shape)[:2], targets[0], channels[0]
+    if len(targets) + len(channels) > 2:
+        warp = refine(warp, [target(first[0])], moving, first[0], 6, _POSE_STIFFNESS)
+        target, moving = shared_colours(warp, targets, channels, first[0])
     for level in first:
         warp = refine(warp, [target(level)], moving, level, 6, _POSE_STIFFNESS)
-    pulled = warp.pull(moving, first[-1])
+    fixed, pulled = target(first[-1]), warp.pull(moving, first[-1])
+    correlation = weigh(fixed, pulled).correlation
+    # Fisher's transform: small or plain images have few independent parts, but can agree almost perfectly.
+    close = np.clip(abs(correlation), 0.01, 0.98)
     return Pose(
-        warp, abs(significance(target(first[-1]), pulled)), weigh(target(first[-1]), pulled).correlation
+        warp, abs(significance(fixed, pulled)) * np.arctanh(close) / close, correlation, target, moving
     )
 
 
 def _attempts(shape: tuple[int, ...], moving: Pyramid) -> Iterator[tuple[int, float]]:
-    """(level, scale) to search at, most likely first."""
-    coarse = levels(shape)[:2]
-    yield coarse[0], 1
-    by_size = np.sqrt(np.prod(moving.shape) / np.prod(shape))
-    if abs(np.log(by_size)) > 0.1:
-        yield coarse[0], by_size
-    if len(coarse) == 2 and coarse[1] >= level_under(shape, 1.5 * _THUMBNAIL_SIDE):
-        yield coarse[1], 1
-    for quarter in (1, -1, 2, -2, 3, -3, 4, -4):
-        yield coarse[0], 2 ** (quarter / 4)
+    """(level, scale) to search at, most likely first. The unlikely ones get smaller thumbnails."""
+    level = levels(shape)[0]
+    small = max(level, min(level_under(shape, 0.7 * _THUMBNAIL_SIDE), _coarsest(shape)))
+    by_size = float(np.sqrt(np.prod(moving.shape) / np.prod(shape)))
+    likely = [(level, 1.0), *([(level, by_size)] if abs(np.log(by_size)) > 0.1 else [])]
+    for at, scale in [*likely, *((small, 2 ** (quarter / 4)) for quarter in (1, -1, 2, -2, 3, -3, 4, -4))]:
+        if max(moving.shape) / scale <= _MOST_TIMES_LARGER * max(shape):
+            yield at, scale
 
 
-def find_pose(start: Warp, target: Details, moving: Pyramid, usual: float) -> Pose:
+def find_pose(start: Warp, targets: Sequence[Details], channels: Sequence[Pyramid], usual: float) -> Pose:
     """Keep to `start` if it has nearly the `usual` significance, as in a time-lapse. Else search."""
-    best = judge(start, target, moving)
-    if best.convincing and best.significance > 0.9 * usual:
+    best = judge(start, targets, channels)
+    if best.convincing and best.significance > _NEARLY * usual:
         return best
     # A symmetric object fits in several poses. It has most likely not turned over since the last frame.
     to_beat = 1.1 * best.significance
-    for level, scale in _attempts(start.shape, moving):
-        for matrix in search(target(level), level, moving, scale):
-            pose = judge(Warp.affine(start.shape, matrix), target, moving)
+    for level, scale in _attempts(start.shape, channels[0]):
+        for matrix in search(targets[0](level), level, channels[0], scale):
+            pose = judge(Warp.affine(start.shape, matrix), targets, channels)
             if pose.significance > to_beat or (pose.convincing and not best.convincing):
                 best, to_beat = pose, pose.significance
-        if best.convincing:
-            break
-    return best
+        if best.convincing and best.significance > min(_BEYOND_DOUBT, _NEARLY * usual):
+            return best
+    # After frames that matched very well, a bare pass is more likely a stranger of the same shape.
+    return best._replace(needed=_BEYOND_DOUBT) if 2.5 * best.significance < usual < np.inf else best
 
 
 def descend(warp: Warp, targets: Callable[[int], list[np.ndarray]], moving: Pyramid) -> tuple[Warp, int]:

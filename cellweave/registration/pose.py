@@ -21,7 +21,8 @@ def significance(target: np.ndarray, pulled: np.ndarray) -> float:
     unshared = 0 * target * pulled
     first, second = (fft.rfft2(_even_contrast(detail + unshared)) for detail in (target, pulled))
     agreement = fft.irfft2(first * second.conj(), target.shape)
-    return float(agreement[0, 0] / (agreement.std() + 1e-20))
+    # Other shifts overlap only in part, so they understate the spread when little is shared.
+    return float(agreement[0, 0] / (agreement.std() + 1e-20) * np.sqrt(np.isfinite(unshared).mean()))
 
 
 def search(target: np.ndarray, level: int, moving: Pyramid, scale: float) -> np.ndarray:
@@ -37,7 +38,7 @@ def search(target: np.ndarray, level: int, moving: Pyramid, scale: float) -> np.
     spectrum = fft.rfft2(_even_contrast(target), padded).conj()
     canvas, centre = lattice((side, side), ((1 - side) / 2,) * 2), (np.array(detail.shape) - 1) / 2
     # A multiple of four, with steps that move the smaller image's rim by about five pixels.
-    turns = 4 * int(np.clip(min(side, np.hypot(*target.shape)) / 7, 8, 45))
+    turns = 4 * int(np.clip(min(side, np.hypot(*target.shape)) / 7, 8, 30))
     scores, matrices = np.empty((2, turns)), np.empty((2, turns, 2, 3))
     for mirrored, turn in np.ndindex(2, turns):
         cos, sin = np.cos(2 * np.pi * turn / turns), np.sin(2 * np.pi * turn / turns)

@@ -6,6 +6,7 @@ import numpy as np
 from scipy import ndimage
 
 SMALLEST_SIDE = 16
+_MOST_COLOURS = 7
 
 
 class Picture(NamedTuple):
@@ -13,10 +14,11 @@ class Picture(NamedTuple):
 
     grey: np.ndarray
     mask: np.ndarray | None
+    colours: tuple[np.ndarray, ...] = ()  # how each channel but the last differs from the grey
 
     @property
     def blank(self) -> bool:
-        return not np.fmax.reduce(self.grey, axis=None) > 0
+        return not np.fmax.reduce(self.grey, axis=None) > np.fmin.reduce(self.grey, axis=None)
 
 
 def normalise(image: np.ndarray) -> np.ndarray:
@@ -33,14 +35,37 @@ def normalise(image: np.ndarray) -> np.ndarray:
     return scaled
 
 
+def _between(filled: np.ndarray, axis: int) -> np.ndarray:
+    """All that lies between the first and the last filled pixel of its row or column."""
+    backwards = np.logical_or.accumulate(np.flip(filled, axis), axis)
+    return np.logical_or.accumulate(filled, axis) & np.flip(backwards, axis)
+
+
+def _padding(image: np.ndarray) -> np.ndarray | None:
+    """The flat corners that turning an image leaves. Their edges are strong, and belong to no tissue."""
+    corners = image[[0, 0, -1, -1], [0, -1, 0, -1]].astype(np.float32)
+    if not (corners == corners[0]).all():
+        return None
+    filled = (image != image[0, 0]).any(axis=2)
+    rows, columns = _between(filled, 1), _between(filled, 0)
+    convex = np.count_nonzero(rows != columns) < 0.01 * rows.size
+    if not convex or min(rows.any(axis=0).mean(), rows.any(axis=1).mean()) < 0.97 or rows.mean() > 0.99:
+        return None
+    return ndimage.maximum_filter(~rows, 5)
+
+
 def prepare(image: np.ndarray, mask: np.ndarray | None = None) -> Picture:
     """`image` is (rows, columns) or (rows, columns, channels). Every channel counts the same."""
-    grey = normalise(image if image.ndim == 2 else image[..., 0])
-    if image.ndim == 3:
-        for channel in range(1, image.shape[2]):
-            grey += normalise(image[..., channel])
-        grey = normalise(grey)
-    return Picture(grey, mask != 0 if mask is not None and mask.any() else None)
+    image = np.atleast_3d(image)
+    padding, planes = _padding(image), np.moveaxis(image, -1, 0)
+    grey, kept = np.zeros(image.shape[:2], np.float32), []
+    for raw in planes:
+        plane = normalise(raw if padding is None else np.where(padding, np.nan, raw))
+        grey += plane / len(planes)
+        kept += [plane] if len(kept) < min(len(planes) - 1, _MOST_COLOURS) else []
+    # Grey that was saved as RGB has no colours.
+    colours = tuple(colour for plane in kept if np.any(np.abs(colour := plane - grey) > 1e-5))
+    return Picture(grey, mask != 0 if mask is not None and mask.any() else None, colours)
 
 
 def near_mask(picture: Picture) -> np.ndarray:

@@ -1,23 +1,25 @@
 """The default method: each frame in turn onto the reference and the frames before it, then all together."""
 
 from collections.abc import Iterable, Iterator
+from functools import partial
 
 import numpy as np
 
 from cellweave._runtime import thread_map
+from cellweave.registration.colours import Details
 from cellweave.registration.consistency import agree
 from cellweave.registration.job import BLANK, NO_MATCH, Fit, Job
-from cellweave.registration.pairs import descend, find_pose, levels
-from cellweave.registration.preprocessing import near_mask
+from cellweave.registration.pairs import Pose, descend, find_pose, levels
+from cellweave.registration.preprocessing import Picture, near_mask
 from cellweave.registration.pyramid import Pyramid
 from cellweave.registration.warp import Warp
 from cellweave.transforms import Transform
 
-_MEMORY = 0.6
+_MEMORY = 0.7
 
 
-def _unit(detail: np.ndarray) -> np.ndarray:
-    return detail / np.sqrt(np.mean(np.nan_to_num(detail) ** 2) + np.float32(1e-20))
+def _spread(detail: np.ndarray) -> np.float32:
+    return np.sqrt(np.mean(np.nan_to_num(detail) ** 2) + np.float32(1e-20))
 
 
 class _Recent:
@@ -27,51 +29,64 @@ class _Recent:
     for as long as, and wherever, it still resembles the frames.
     """
 
-    def __init__(self, reference: Pyramid) -> None:
+    def __init__(self, reference: list[Pyramid]) -> None:
         self._reference = reference
         self._means: dict[int, np.ndarray] = {}
 
-    def detail(self, level: int) -> np.ndarray:
-        return self._means[level] if level in self._means else self._reference.detail(level)
+    def _grey(self, level: int) -> np.ndarray:
+        return self._means[level] if level in self._means else self._reference[0].detail(level)
 
-    def targets(self, level: int) -> list[np.ndarray]:
-        return [self._reference.detail(level), *([self._means[level]] if level in self._means else [])]
+    def channels(self) -> list[Details]:
+        return [self._grey, *(colour.detail for colour in self._reference[1:])]
 
-    def add(self, warp: Warp, moving: Pyramid, finest: int, sign: int) -> None:
+    def targets(self, pose: Pose, level: int) -> list[np.ndarray]:
+        return [pose.target(level), *([self._reference[0].detail(level)] if level in self._means else [])]
+
+    def add(self, warp: Warp, pose: Pose, finest: int) -> None:
+        # Where frames differ by more than noise, as sections do, a long memory would only blur.
+        memory = _MEMORY * pose.correlation**4
         for level in range(finest, levels(warp.shape)[0] + 1):
-            old, new = _unit(self.detail(level)), sign * _unit(warp.pull(moving, level))
-            mixed = _MEMORY * old + (1 - _MEMORY) * new
+            old, new = pose.target(level), warp.pull(pose.moving, level)
+            new *= np.copysign(_spread(old) / _spread(new), pose.correlation)
+            mixed = memory * old + (1 - memory) * new
             self._means[level] = np.where(np.isnan(mixed), np.fmax(old, new), mixed)
 
 
 def _follow(
-    reference: Pyramid, frames: Iterable[tuple[Pyramid | None, Warp | None]]
+    reference: list[Pyramid], frames: Iterable[tuple[list[Pyramid], Warp | None]]
 ) -> Iterator[tuple[Warp, int, str]]:
     """Each frame's warp, its finest level and its problem. A frame that fails changes nothing."""
-    recent, warp = _Recent(reference), Warp.affine(reference.shape, np.eye(2, 3))
-    usual, finest = np.inf, levels(reference.shape)[-1]
-    for moving, start in frames:
-        if moving is None:
+    recent, warp = _Recent(reference), Warp.affine(reference[0].shape, np.eye(2, 3))
+    usual, finest = np.inf, levels(warp.shape)[-1]
+    for channels, start in frames:
+        if not channels:
             yield warp, finest, BLANK
             continue
-        pose = find_pose(start or warp, recent.detail, moving, usual)
+        pose = find_pose(start or warp, recent.channels(), channels, usual)
         if pose.convincing:
-            (warp, finest), usual = descend(pose.warp, recent.targets, moving), pose.significance
-            recent.add(warp, moving, finest, 1 if pose.correlation > 0 else -1)
+            warp, finest = descend(pose.warp, partial(recent.targets, pose), pose.moving)
+            recent.add(warp, pose, finest)
+            # One poor frame must not lower the bar for the next.
+            usual = max(pose.significance, 0.95 * usual) if usual < np.inf else pose.significance
         yield warp, finest, "" if pose.convincing else NO_MATCH
+
+
+def _channels(picture: Picture) -> list[Pyramid]:
+    grey = near_mask(picture)
+    return [Pyramid(grey), *(Pyramid(colour + 0 * grey) for colour in picture.colours)]
 
 
 def register_by_intensity(job: Job, starts: list[Fit] | None = None) -> list[Fit]:
     """A frame starts from its entry in `starts`, if that is sound, else from the frame before it."""
-    first = Pyramid(near_mask(job.read(job.reference)))
+    first = _channels(job.read(job.reference))
 
-    def load(index: int) -> tuple[Pyramid | None, Warp | None]:
+    def load(index: int) -> tuple[list[Pyramid], Warp | None]:
         picture = job.read(index)
         fit = starts[index] if starts else None
-        start = Warp.near(first.shape, fit.transform) if fit and not fit.problem else None
-        return None if picture.blank else Pyramid(near_mask(picture)), start
+        start = Warp.near(first[0].shape, fit.transform) if fit and not fit.problem else None
+        return [] if picture.blank else _channels(picture), start
 
-    warps, problems = {job.reference: Warp.affine(first.shape, np.eye(2, 3))}, {job.reference: ""}
+    warps, problems = {job.reference: Warp.affine(first[0].shape, np.eye(2, 3))}, {job.reference: ""}
     reached = []
     for side in job.outwards():
         followed = _follow(first, thread_map(load, side, job.threads))
