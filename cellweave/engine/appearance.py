@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cellweave.engine.cells import Cells
-from cellweave.engine.contrast import Contrast, Looks, compare
+from cellweave.engine.contrast import Comparison, Contrast, Looks, compare, mismatch
 from cellweave.engine.graph import Candidates, Floats, Indices
 from cellweave.engine.model import SHARP, Model
 from cellweave.engine.pair import NEIGHBOURS, Pair, sample
@@ -28,25 +28,32 @@ def looks_of(cells: Cells, row: Indices) -> Looks | None:
     return Looks(*(values[row] for values in Looks.of(cells.embedding, cells.log_variance)))
 
 
-def judge_appearance(ours: Looks, theirs: Looks, candidates: Candidates, probability: Floats) -> Appearance:
+def judge_appearance(
+    pair: Pair, ours: Looks, theirs: Looks, candidates: Candidates, probability: Floats
+) -> Appearance:
     """Score each candidate by its embeddings' distance, as fitted on likely links against strangers.
 
     The weight is exp(-(log variance of source + log variance of target) / 2), relative to its median and
     bounded. Both fade with the separation, so an embedding that says nothing changes nothing.
     """
+
+    def differences(source: Indices, target: Indices) -> tuple[Comparison, Floats]:
+        sizes = pair.source.radius[None, source], pair.target.radius[None, target]
+        return compare(ours, source, theirs, target), mismatch(*sizes)
+
     source, target = candidates.source, candidates.target
     likely = (probability > 0.5).nonzero()[0]
     likely = likely[sample(len(likely), 4000)]
     # The next links in tree order are close by, so these strangers share the local staining.
     targets = np.concatenate([np.roll(target[likely], shift) for shift in range(3)])
-    examples = compare(ours, np.tile(source[likely], 3), theirs, targets)
+    examples = differences(np.tile(source[likely], 3), targets)
     partner = np.repeat([1.0, 0.0, 0.0], len(likely))
-    contrast = Contrast.fit(examples, partner * np.tile(probability[likely], 3), 1.0 - partner)
+    contrast = Contrast.fit(*examples, partner * np.tile(probability[likely], 3), 1.0 - partner)
     if not contrast.separation:
         return Appearance(np.zeros(len(source)), np.ones(len(source)), 0.0)
     doubt = (ours.log_variance[source] + theirs.log_variance[target]) / 2
     log_weight = (np.median(doubt[likely]) - doubt).clip(-_MOST_WEIGHT, _MOST_WEIGHT)
-    score = contrast.score(compare(ours, source, theirs, target))
+    score = contrast.score(*differences(source, target))
     return Appearance(score, np.exp(log_weight * min(contrast.separation, 1.0)), contrast.separation)
 
 

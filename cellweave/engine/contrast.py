@@ -9,9 +9,8 @@ from cellweave.engine.graph import Floats
 _CHUNK = 16384
 _MOST_EXAMPLES = 4000
 _RIDGE = 1.0
-_CHANCE_GAIN = 6.0  # in log likelihood: more than four coefficients gain on noise
+_CHANCE_GAIN = 4.0  # in log likelihood: twice what four more coefficients usually gain on noise
 _SURPRISE = 0.03  # the share of partners that look like strangers; links found by geometry understate it
-_TRUST = 0.8  # size and shape are evidence already, and an embedding repeats some of it
 _LARGEST_SCORE = 7.0
 
 
@@ -20,9 +19,6 @@ class Comparison(NamedTuple):
 
     distance: Floats  # log of the squared distance
     doubt: Floats  # log of the summed variances
-
-    def take(self, rows: np.ndarray) -> "Comparison":
-        return Comparison(self.distance[rows], self.doubt[rows])
 
 
 class Looks(NamedTuple):
@@ -49,40 +45,59 @@ def compare(ours: Looks, source: np.ndarray, theirs: Looks, target: np.ndarray) 
     return Comparison(np.log(squares + floor), doubt)
 
 
-class Contrast(NamedTuple):
-    """A logistic regression on distance, doubt and their product. The default says nothing."""
+def mismatch(ours: Floats, theirs: Floats) -> Floats:
+    """How far apart pairs are in traits that count already, such as size: (k, pairs), each of unit spread."""
+    return np.log(((ours - theirs) ** 2).sum(axis=0) + 0.01)
 
-    centre: Floats = np.zeros(2)
-    scale: Floats = np.ones(2)
-    coefficients: Floats = np.zeros(4)
+
+class Contrast(NamedTuple):
+    """Two logistic regressions, with and without the embeddings. The default says nothing.
+
+    Their difference is what the embeddings add to the known traits, so that no evidence counts twice.
+    """
+
+    centre: Floats = np.zeros((3, 1))
+    scale: Floats = np.ones((3, 1))
+    coefficients: Floats = np.zeros(7)
     separation: float = 0.0  # between partners and strangers, in standard deviations
 
     @classmethod
-    def fit(cls, pairs: Comparison, partner: Floats, stranger: Floats) -> "Contrast":
-        """Each pair counts as a partner and as a stranger with the given weights."""
+    def fit(cls, pairs: Comparison, known: Floats, partner: Floats, stranger: Floats) -> "Contrast":
+        """Each pair has a `known` mismatch, and counts as a partner and a stranger with the given weights."""
         ours, theirs = _examples(partner), _examples(stranger)
         if not len(ours) or not len(theirs):
             return cls()
-        values = np.array(pairs.take(np.append(ours, theirs)), np.float64)
-        truth = np.arange(values.shape[1]) < len(ours)
+        rows = np.append(ours, theirs)
+        values, truth = (
+            np.array([column[rows] for column in (*pairs, known)]),
+            np.arange(len(rows)) < len(ours),
+        )
         # With both kinds equally heavy, the log odds are the log likelihood ratio.
         weight = np.where(truth, 1 / len(ours), 1 / len(theirs)) * min(len(ours), len(theirs))
-        centre, scale = values.mean(axis=1), values.std(axis=1) + 1e-6
-        coefficients, gain = _regress(cls(centre, scale)._design(values), truth, weight)
-        if gain <= _CHANCE_GAIN or coefficients[1] >= 0:
-            return cls()
+        blank = cls(values.mean(axis=1, keepdims=True), values.std(axis=1, keepdims=True) + 1e-6)
+        design = blank._design(values)
+        (coefficients, loss), (without, loss_without) = (
+            _regress(d, truth, weight) for d in (design, design[:3])
+        )
         near, far = values[0, truth], values[0, ~truth]
-        separation = (far.mean() - near.mean()) / np.sqrt((near.var() + far.var()) / 2 + 1e-12)
-        return cls(centre, scale, coefficients * (1 - _CHANCE_GAIN / gain), max(float(separation), 0.0))
+        separation = float((far.mean() - near.mean()) / np.sqrt((near.var() + far.var()) / 2 + 1e-12))
+        if loss_without - loss <= _CHANCE_GAIN or separation <= 0:
+            return cls()
+        coefficients[:3] -= without
+        trust = 1 - _CHANCE_GAIN / (loss_without - loss)
+        return blank._replace(coefficients=trust * coefficients, separation=separation)
 
-    def score(self, pairs: Comparison) -> Floats:
+    def score(self, pairs: Comparison, known: Floats) -> Floats:
         """The log likelihood ratio of partners against strangers."""
-        ratio = np.exp((self.coefficients @ self._design(np.array(pairs))).clip(-30, _LARGEST_SCORE))
-        return _TRUST * np.log1p((1 - _SURPRISE) * (ratio - 1))
+        ratio = np.exp(
+            (self.coefficients @ self._design(np.array([*pairs, known]))).clip(-30, _LARGEST_SCORE)
+        )
+        return np.log1p((1 - _SURPRISE) * (ratio - 1))
 
     def _design(self, values: Floats) -> Floats:
-        distance, doubt = ((values - self.centre[:, None]) / self.scale[:, None]).clip(-4, 4)
-        return np.array([np.ones_like(distance), distance, doubt, distance * doubt])
+        distance, doubt, known = ((values - self.centre) / self.scale).clip(-4, 4)
+        one = np.ones_like(known)
+        return np.array([one, known, known**2, distance, doubt, distance * doubt, distance * known])
 
 
 def _examples(weight: Floats) -> np.ndarray:
@@ -93,7 +108,7 @@ def _examples(weight: Floats) -> np.ndarray:
 
 
 def _regress(design: Floats, truth: np.ndarray, weight: Floats) -> tuple[Floats, float]:
-    """Newton's method. Also gives the gain in log likelihood over a guess."""
+    """Newton's method. Also gives the negative log likelihood."""
     coefficients = np.zeros(len(design))
     for _ in range(8):
         chance = (1 + np.tanh(coefficients @ design / 2)) / 2
@@ -101,4 +116,4 @@ def _regress(design: Floats, truth: np.ndarray, weight: Floats) -> tuple[Floats,
         curvature = (design * (weight * chance * (1 - chance))) @ design.T + _RIDGE * np.eye(len(design))
         coefficients += np.linalg.solve(curvature, slope)
     loss = np.logaddexp(0, np.where(truth, -1, 1) * (coefficients @ design))
-    return coefficients, float(weight @ (np.log(2) - loss))
+    return coefficients, float(weight @ loss)

@@ -12,7 +12,7 @@ from torch.nn import functional
 from cellweave.models.transformer import EMBEDDING, Architecture, BayesianTransformer, draw
 
 MARGIN = 0.2  # in squared distance, where unrelated cells lie about 1 apart
-_LINKS_A_STEP, _SPOILED_A_STEP = 48, 16
+_LINKS_A_STEP, _SPOILED_A_STEP = 32, 16
 _RATE = 3e-3
 _TEMPERATURE = 1e-3  # of the weights' divergence
 _MOST_LINKS = 50_000

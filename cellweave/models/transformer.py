@@ -7,7 +7,7 @@ from torch import Generator, Tensor, nn
 from torch.nn import functional
 
 WIDTH, EMBEDDING = 64, 32
-_HEADS, _BLOCKS, _HIDDEN = 4, 2, 64
+_HEADS, _BLOCKS, _HIDDEN = 2, 2, 64
 
 
 class Architecture(NamedTuple):
@@ -59,7 +59,8 @@ class _Block(nn.Module):
         if self.query_key_value and self.mix:
             projected = self.query_key_value(self.attention_norm(tokens), noise)
             query, key, value = projected.unflatten(2, (3, _HEADS, -1)).permute(2, 0, 3, 1, 4)
-            attended = functional.scaled_dot_product_attention(query, key, value)
+            # Written out, because torch's fused kernel is several times slower on so few tokens.
+            attended = (key @ query.mT / query.shape[-1] ** 0.5).softmax(-2).mT @ value
             tokens = tokens + self.mix(attended.transpose(1, 2).flatten(2), noise)
         return tokens + self.narrow(functional.relu(self.widen(self.feed_norm(tokens), noise)), noise)
 

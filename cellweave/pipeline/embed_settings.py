@@ -22,7 +22,7 @@ class Preset(NamedTuple):
     """Families of descriptors to leave out."""
     without: tuple[str, ...] = ()
     """Parts of `models.transformer.Architecture` to turn off."""
-    steps: int = 120
+    steps: int = 100
 
 
 PRESETS = {

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cellweave.engine.contrast import Comparison, Contrast, Looks, compare
+from cellweave.engine.contrast import Comparison, Contrast, Looks, compare, mismatch
 from cellweave.engine.graph import Floats
 from cellweave.engine.motion.options import Forks, Links, Origins, Outcomes
 from cellweave.engine.motion.timeline import Embeddings, Timeline
@@ -18,28 +18,37 @@ class Likeness(NamedTuple):
     sisters: Contrast = Contrast()
 
     @classmethod
-    def fit(cls, links: Links, forks: Forks, outcomes: Outcomes, origins: Origins) -> "Likeness":
+    def fit(
+        cls, timeline: Timeline, links: Links, forks: Forks, outcomes: Outcomes, origins: Origins
+    ) -> "Likeness":
         """Needs fresh candidates: those left after pruning are no fair sample of rivals."""
-        pairs, sisters = _comparisons(links, forks)
+        pairs, sisters = _comparisons(timeline, links, forks)
         unrelated = (1 - origins.moved - origins.daughter).clip(0)
         return cls(
-            Contrast.fit(pairs, origins.moved, unrelated),
-            Contrast.fit(pairs, origins.daughter, unrelated),
-            Contrast.fit(sisters, outcomes.fork, 1 - outcomes.fork),
+            Contrast.fit(*pairs, origins.moved, unrelated),
+            Contrast.fit(*pairs, origins.daughter, unrelated),
+            Contrast.fit(*sisters, outcomes.fork, 1 - outcomes.fork),
         )
 
-    def score(self, links: Links, forks: Forks) -> tuple[Floats, Floats]:
+    def score(self, timeline: Timeline, links: Links, forks: Forks) -> tuple[Floats, Floats]:
         """What to add to the scores of moves and of divisions."""
-        pairs, sisters = _comparisons(links, forks)
-        inherited = self.daughter.score(pairs)
+        pairs, sisters = _comparisons(timeline, links, forks)
+        inherited = self.daughter.score(*pairs)
         # Sisters that look alike resemble their mother alike, so that evidence counts once.
-        fork = (inherited[forks.first] + inherited[forks.second]) / 2 + self.sisters.score(sisters)
-        return self.moved.score(pairs), fork
+        fork = (inherited[forks.first] + inherited[forks.second]) / 2 + self.sisters.score(*sisters)
+        return self.moved.score(*pairs), fork
 
 
-def _comparisons(links: Links, forks: Forks) -> tuple[Comparison, Comparison]:
+def _comparisons(timeline: Timeline, links: Links, forks: Forks) -> tuple[tuple[Comparison, Floats], ...]:
+    """For links and for sisters: how their embeddings differ, and their traits."""
+    scaled = [values * weight**0.5 / spread for values, spread, weight in timeline.traits.values()]
+    traits = np.concatenate([np.empty((0, len(timeline)), np.float32), *scaled])
+    before, after = traits[:, links.source], traits[:, links.target]
     doubt = (links.doubt[forks.first] + links.doubt[forks.second]) / 2
-    return Comparison(links.unlikeness, links.doubt), Comparison(forks.unlikeness, doubt)
+    return (
+        (Comparison(links.unlikeness, links.doubt), mismatch(before, after)),
+        (Comparison(forks.unlikeness, doubt), mismatch(after[:, forks.first], after[:, forks.second])),
+    )
 
 
 def compare_embeddings(
