@@ -29,7 +29,7 @@ class Footprints(NamedTuple):
         return float(np.sqrt(np.median(self.area)))
 
     def blurred(self, spread: float) -> np.ndarray:
-        """The points, moved as by a Gaussian of that standard deviation. Every eighth stays, so some are inside."""
+        """The points, moved by Gaussian noise of that spread. Every eighth stays, so some are inside."""
         index = np.arange(self.points.shape[1])
         radius = spread * np.sqrt(-2 * np.log1p(-(index * 2**0.5 % 1))) * (index % 8 > 0)
         angle = 2 * np.pi * index * 3**0.5

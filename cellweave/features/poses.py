@@ -1,4 +1,4 @@
-"""Find how one mask lies on another from the cells' shapes, where they are too few for their centroids to tell."""
+"""Find how one mask lies on another from the cells' shapes, where their centroids do not tell."""
 
 from itertools import product
 

@@ -96,7 +96,7 @@ def cell_table(table: pd.DataFrame, where: object, *, frame: int | None = None) 
     """
     used = {axis: require_column(table, axis, where) for axis in "yx"}
     frames = np.full(len(table), frame) if frame is not None else _frames(table, where, used)
-    columns = {"frame": frames, "label": _labels(table, frames, where, used)}
+    columns = {"frame": frames, "label": cell_labels(table, frames, where, used)}
     if (depth := find_column(table, "z")) and not _is_flat(table, depth, frames, where):
         used["z"] = depth
     columns |= {axis: numbers(table, used[axis], where) for axis in "zyx" if axis in used}
@@ -168,7 +168,8 @@ def _is_text(column: pd.Series) -> bool:
     return bool(pd.to_numeric(column.iloc[:1000].astype("string"), errors="coerce").isna().all())
 
 
-def _labels(table: pd.DataFrame, frames: np.ndarray, where: object, used: dict[str, str]) -> np.ndarray:
+def cell_labels(table: pd.DataFrame, frames: np.ndarray, where: object, used: dict[str, str]) -> np.ndarray:
+    """Each row's label. The column that they came from, if any, is noted in `used`."""
     for name in _candidates(table, "label"):
         if not _is_text(table[name]):
             used["label"] = name

@@ -63,7 +63,7 @@ class _Witnesses:
 
 
 class MaskPlane:
-    """A lazy ([z,] y, x) array of labels that is indexed by a window in y and x. It can be sent to a worker."""
+    """A lazy ([z,] y, x) array of labels, indexed by a window in y and x. It can be sent to a worker."""
 
     def __init__(self, pixels: Plane, witnesses: _Witnesses) -> None:
         self._pixels, self._witnesses = pixels, witnesses

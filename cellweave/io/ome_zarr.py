@@ -1,7 +1,7 @@
 """OME-Zarr: any image or plain Zarr array is read, and multiscale images with labels are written."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import zarr
@@ -77,58 +77,64 @@ def _find_image(group: Any, path: Path, labels: bool) -> Any:
     return group
 
 
-def create_image(path: Path, channels: list[str], ranges: list[tuple[float, float]] | None = None) -> Any:
-    """The root group. `ranges` are the values that a viewer should show as black and as white."""
-    group = zarr.open_group(path, mode="a", zarr_format=2)
-    colours = _COLOURS if len(channels) > 1 else ("FFFFFF",)
-    shown = [
+class Space(NamedTuple):
+    """One entry an axis."""
+
+    axes: str
+    shape: tuple[int, ...]
+    scale: tuple[float, ...]
+    origin: tuple[float, ...]
+    units: tuple[str | None, ...]
+
+    def with_channels(self, axis: int, count: int) -> "Space":
+        added: tuple[Any, ...] = ("c", (count,), (1.0,), (0.0,), (None,))
+        return Space(*(field[:axis] + new + field[axis:] for field, new in zip(self, added, strict=True)))  # type: ignore[index]
+
+
+def create_groups(path: Path, labels: str) -> tuple[Any, Any]:
+    """An image, and a label image inside it."""
+    image = zarr.open_group(path, mode="a", zarr_format=2)
+    parent = image.create_group("labels", attributes={"labels": [labels]})
+    attributes = {"image-label": {"version": _VERSION, "source": {"image": "../../"}}}
+    return image, parent.create_group(labels, attributes=attributes)
+
+
+def describe_channels(image: Any, ranges: dict[str, tuple[float, float]]) -> None:
+    """Name the channels, each with the values that a viewer should show as dark and as bright."""
+    colours = _COLOURS if len(ranges) > 1 else ("FFFFFF",)
+    channels = [
         {
             "label": name,
             "active": True,
             "color": colours[index % len(colours)],
             "window": {"min": low, "start": low, "end": high, "max": high},
         }
-        for index, (name, (low, high)) in enumerate(zip(channels, ranges or [], strict=False))
+        for index, (name, (low, high)) in enumerate(ranges.items())
     ]
-    group.attrs["omero"] = {"version": _VERSION, "channels": shown, "rdefs": {"model": "color"}}
-    return group
+    image.attrs["omero"] = {"version": _VERSION, "channels": channels, "rdefs": {"model": "color"}}
 
 
-def create_labels(image: Any, name: str) -> Any:
-    parent = image.create_group("labels", attributes={"labels": [name]})
-    return parent.create_group(
-        name, attributes={"image-label": {"version": _VERSION, "source": {"image": "../../"}}}
-    )
-
-
-def create_levels(
-    group: Any,
-    axes: str,
-    shape: tuple[int, ...],
-    dtype: Any,
-    scale: list[float],
-    unit: str | None,
-    smooth: bool,
-) -> list[Any]:
+def create_levels(group: Any, space: Space, dtype: Any, *, smooth: bool) -> list[Any]:
     """Empty arrays, each half the last in y and x, down to one chunk. `smooth` levels are means of four."""
-    levels, datasets = [], []
+    levels: list[Any] = []
+    datasets, in_plane = [], np.array([axis in "yx" for axis in space.axes])
     while len(levels) < 2 or max(levels[-1].shape[-2:]) > CHUNK:
-        factor = 2 ** len(levels)
-        size = (*shape[:-2], *(-(-length // factor) for length in shape[-2:]))
-        steps = [{"type": "scale", "scale": [*scale[:-2], *(factor * length for length in scale[-2:])]}]
+        factor, name = np.where(in_plane, 2 ** len(levels), 1), str(len(levels))
         # A mean lies between the pixels that it was taken from.
-        shift = [0.0] * (len(axes) - 2) + [smooth * (factor - 1) / 2 * length for length in scale[-2:]]
-        steps.append({"type": "translation", "translation": shift})
-        datasets.append({"path": str(len(levels)), "coordinateTransformations": steps})
-        levels.append(create_array(group.store_path / str(len(levels)), size, dtype, (CHUNK, CHUNK)))
-    described = [
-        {"name": axis, "type": _KINDS.get(axis, "space")} | ({"unit": unit} if unit and axis in "zyx" else {})
-        for axis in axes
+        shift = space.origin + smooth * (factor - 1) / 2 * space.scale
+        steps = [
+            {"type": "scale", "scale": (factor * np.array(space.scale, float)).tolist()},
+            {"type": "translation", "translation": shift.tolist()},
+        ]
+        datasets.append({"path": name, "coordinateTransformations": steps})
+        shape = tuple((-(-np.array(space.shape) // factor)).tolist())
+        levels.append(create_array(group.store_path / name, shape, dtype, (CHUNK, CHUNK)))
+    axes = [
+        {"name": axis, "type": _KINDS.get(axis, "space")} | ({"unit": unit} if unit else {})
+        for axis, unit in zip(space.axes, space.units, strict=True)
     ]
-    name = group.basename or "volume"
-    group.attrs["multiscales"] = [
-        {"version": _VERSION, "name": name, "axes": described, "datasets": datasets}
-    ]
+    pyramid = {"version": _VERSION, "name": group.basename or "volume", "axes": axes, "datasets": datasets}
+    group.attrs["multiscales"] = [pyramid]
     return levels
 
 

@@ -27,6 +27,7 @@ class Plane:
         self.stack, self.axes, self.position, self.where = stack, axes, position, where
         self.ndim = 2 + ("Z" in axes)
         self.extent = tuple(stack.shape[axes.index(axis)] for axis in "ZYX"[-self.ndim :])
+        self.channels = math.prod(n for n, axis in zip(stack.shape, axes, strict=True) if axis == "C")
         self.tiled = stack.chunks is not None and math.prod(self.extent) > WHOLE_PIXELS
 
     @property

@@ -139,7 +139,8 @@ class Picture(_Unscaled):
         self.path = path.absolute()
         with reading(path, "a picture"), self._open() as picture:
             mode = ImageMode.getmode(picture.mode)
-            shape = (picture.height, picture.width, len(mode.bands))
+            # The alpha channel holds no signal.
+            shape = (picture.height, picture.width, len(mode.bands) - ("A" in mode.bands))
         super().__init__(shape, mode.typestr)
         self.axes = "YXS"
         limits.check_limit(path, "bytes", math.prod(shape) * self.dtype.itemsize, limits.FRAME_BYTES)
@@ -155,6 +156,4 @@ class Picture(_Unscaled):
         with reading(self.path, "a picture"), self._open() as picture:
             if picture.mode == "CMYK":
                 raise InputError(f"{self.path} is in CMYK: save it as RGB or grey")
-            # The alpha channel holds no signal.
-            colours = len(picture.getbands()) - ("A" in picture.getbands())
-            return _take(np.asarray(picture).reshape(self.shape)[..., :colours], axis, index)
+            return _take(np.atleast_3d(np.asarray(picture))[..., : self.shape[2]], axis, index)

@@ -94,8 +94,8 @@ class Cluster:
             ) from error
         except (CancelledError, OSError, RuntimeError, ImportError) as error:
             raise InputError(
-                f"the cluster at {self._address} failed ({str(error)[:200] or type(error).__name__}): check that "
-                "its scheduler runs, that it and the workers have Cellweave installed, and run again"
+                f"the cluster at {self._address} failed ({str(error)[:200] or type(error).__name__}): "
+                "check that its scheduler runs and that every machine has Cellweave, and run again"
             ) from error
 
 

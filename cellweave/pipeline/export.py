@@ -50,13 +50,20 @@ def export_trackmate(tracks: "Tracks", path: Path, masks: Any, progress: bool) -
         trackmate.write_trackmate(stage, *_graph(tracks), image)
 
 
+def export_zarr(tracks: "Tracks", path: Path, masks: Any, progress: bool, **options: Any) -> None:
+    from cellweave.pipeline.volume import zarr_export
+
+    zarr_export.export_zarr(tracks, path, masks, progress, **options)
+
+
 def _graph(tracks: "Tracks") -> tuple[Any, np.ndarray, np.ndarray, tuple[float, ...], str | None]:
     edges = np.column_stack([tracks.source, tracks.target])
     return tracks.cells, edges, tracks.links["probability"].to_numpy(), tracks.spacing, tracks.run.get("unit")
 
 
-EXPORTS: dict[str, Callable[["Tracks", Path, Any, bool], None]] = {
+EXPORTS: dict[str, Callable[..., None]] = {
     "ctc": export_ctc,
     "geff": export_geff,
     "trackmate": export_trackmate,
+    "zarr": export_zarr,
 }

@@ -20,11 +20,10 @@ from cellweave.features.poses import PoseScorer
 from cellweave.transforms import Transform, fit_transform
 from cellweave.transforms.fitting import fit_affine
 
-_BLUR = 0.3  # in typical widths of a profile
-# Log odds of a link: a constant, any overlap, the overlap, the log of the blurred overlap, the log of the size.
+_BLUR = 0.25  # in typical widths of a profile
+# Log odds of a link: a constant, any overlap, the overlap, and the logs of the blurred overlap and the size.
 _WEIGHTS = np.array([1.0, 1.3, 2.2, 1.1, 0.5])
 _NEIGHBOUR_WEIGHT = 3.8
-_CENTROID_WEIGHT = 0.5
 _ROUNDS = 3
 _MOST_REFITS = 6
 # A pose must beat chance by this many standard deviations. The best of a search is given more doubt.
@@ -72,13 +71,10 @@ def _shared(there: csr_array, back: csr_array, source: Footprints, target: Footp
 
 
 class _Linker:
-    def __init__(self, source: Footprints, target: Footprints, by_centroids: Match) -> None:
+    def __init__(self, source: Footprints, target: Footprints) -> None:
         self._width = (source.typical_width + target.typical_width) / 2
         self._source, self._target = (_side(cells, _BLUR * self._width) for cells in (source, target))
         self._shape = len(source.area), len(target.area)
-        self._earlier = csr_array(
-            (by_centroids.probability, (by_centroids.source, by_centroids.target)), self._shape
-        )
 
     def link(self, transform: Transform) -> MaskLinks:
         candidates, overlap = self._propose(transform)
@@ -103,7 +99,7 @@ class _Linker:
             return _shared(landings(there, b.cells), landings(back, a.cells), a.cells, b.cells)
 
         sharp, blurred = shared(a.cells.points, b.cells.points), shared(a.blurred, b.blurred)
-        graph = csr_array(sharp + blurred + self._earlier).sorted_indices()
+        graph = csr_array(sharp + blurred).sorted_indices()
         found = Candidates(
             graph.indptr.astype(np.int32), graph.indices.astype(np.int32), graph.data, self._shape[1]
         )
@@ -114,9 +110,7 @@ class _Linker:
         )
         size = np.log(mean_area / self._width**2).clip(-4, 3)
         cues = np.column_stack([np.ones(len(size)), overlap > 0, overlap, np.log(likeness + 0.01), size])
-        return found._replace(
-            score=cues @ _WEIGHTS + _CENTROID_WEIGHT * _entries(self._earlier, found)
-        ), overlap
+        return found._replace(score=cues @ _WEIGHTS), overlap
 
 
 def _entries(matrix: csr_array, candidates: Candidates) -> np.ndarray:
@@ -131,7 +125,7 @@ def link_masks(source: Footprints, target: Footprints, by_centroids: Match, pack
     transform = _first_alignment(source, target, by_centroids, packed)
     if transform is None:
         return None
-    linker = _Linker(source, target, by_centroids)
+    linker = _Linker(source, target)
     first = links = linker.link(transform)
     # One smooth warp would close a tear.
     if transform.pieces > 1 or not packed:

@@ -74,13 +74,20 @@ class Tracks:
         )
         write_report(self, stage / "report.html")
 
-    def export(self, format: str, path: PathLike, *, masks: Any = None, progress: bool = False) -> None:
-        """Write "ctc", "geff" or "trackmate". `masks` stands in for the run's own label images."""
+    def export(
+        self, format: str, path: PathLike, *, masks: Any = None, progress: bool = False, **options: Any
+    ) -> None:
+        """Write "ctc", "geff", "trackmate" or "zarr". `masks` stands in for the run's own label images.
+
+        "zarr" also takes `images`, and `reconstruct`'s sheet, thickness, pixel_size, align and branches.
+        """
         from cellweave.pipeline.export import EXPORTS
 
         if format not in EXPORTS:
             raise InputError(f"unknown format {format!r}; the formats are {', '.join(EXPORTS)}")
-        EXPORTS[format](self, Path(path), masks, progress)
+        if options and format != "zarr":
+            raise InputError(f"only the format zarr takes the option {next(iter(options))!r}")
+        EXPORTS[format](self, Path(path), masks, progress, **options)
 
     def to_networkx(self) -> "networkx.DiGraph":
         """Nodes are (frame, label) with the columns of `cells`. Edges point forward, with a probability."""

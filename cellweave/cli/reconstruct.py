@@ -1,0 +1,43 @@
+"""Align linked sections, and write one row a cell with every marker on it."""
+
+import argparse
+from pathlib import Path
+
+from cellweave.cli import options
+from cellweave.cli.volume_options import add_volume_arguments, volume_options
+
+_LISTED = 30
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    options.add_result(parser)
+    options.add_output(parser)
+    what = "one table a section, such as ImageJ's Results (default: the columns of the result)"
+    parser.add_argument("--measurements", type=Path, nargs="+", metavar="PATH", help=what)
+    what = "the columns that hold markers (default: the mean intensities)"
+    parser.add_argument("--values", nargs="+", metavar="COLUMN", help=what)
+    options.add_result_masks(parser)
+    add_volume_arguments(parser, "the volume")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from cellweave.io.atomic import check_folder
+    from cellweave.pipeline.volume.reconstruction import FLAGS, KIND, reconstruct
+
+    check_folder(arguments.output, KIND, arguments.measurements or ())
+    found = reconstruct(arguments.result, **volume_options(arguments, "measurements", "values", "masks"))
+    found.save(arguments.output)
+    print(
+        f"Sections: {len(found.sections):,}. Profiles: {len(found.aligned):,}. Cells: {len(found.markers):,}."
+    )
+    for name in found.marker_names[:_LISTED]:
+        print(f"  {name!r} was measured in {found.markers[name].notna().mean():.1%} of the cells")
+    for flag in FLAGS:
+        if frames := found.sections.loc[found.sections[flag], "frame"].tolist():
+            listed = ", ".join(map(str, frames[:_LISTED])) + (", ..." if len(frames) > _LISTED else "")
+            print(f"Frames that look {flag.replace('_', ' ')}: {listed}.")
+    if (blocks := found.sections["block"].max()) > 1:
+        print(f"The stack falls into {blocks} blocks with no links between them, each aligned on its own.")
+    if not found.units["unit"] or not found.units["depth_unit"]:
+        print("Some lengths are in pixels: give --pixel-size and --thickness for micrometres.")
+    print(f"Wrote {arguments.output}.")

@@ -1,0 +1,54 @@
+"""Keep profiles that branch or merge between sections as one object."""
+
+from itertools import pairwise
+from typing import TYPE_CHECKING
+
+import numpy as np
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+
+from cellweave.features.footprints import Footprints, landings, take_footprints
+from cellweave.pipeline.result_masks import ResultMasks
+from cellweave.pipeline.volume.alignment import StackAlignment
+
+if TYPE_CHECKING:
+    from cellweave.pipeline.tracks import Tracks
+
+_INSIDE = 0.5
+# A trunk holds its branch and its own continuation, so it is the larger.
+_TRUNK = 1.2
+
+
+def join_branches(tracks: "Tracks", masks: ResultMasks, alignment: StackAlignment) -> np.ndarray:
+    """Each profile's object, under the lowest of its tracks' ids.
+
+    A track that starts or ends mostly inside a larger profile of the next section joins that profile's,
+    if that profile is itself linked across the cut.
+    """
+    track, rows = tracks.forest.track, np.arange(1, len(tracks.cells) + 1)
+    continues = np.zeros((2, len(track)), bool)
+    continues[0, tracks.source] = continues[1, tracks.target] = True
+
+    def read(section: int) -> tuple[int, Footprints]:
+        return section, take_footprints(masks.painted(masks.index[section], rows))
+
+    joins = [np.empty((2, 0), int)]
+    for pair in pairwise(map(read, np.flatnonzero(alignment.block >= 0))):
+        for side, ((ours, branch), (theirs, trunk)) in enumerate((pair, pair[::-1])):
+            if alignment.block[ours] != alignment.block[theirs]:
+                continue
+            carry = alignment.transforms[ours].then(alignment.transforms[theirs].inverse())
+            loose = np.flatnonzero(~continues[side, branch.label - 1])
+            hits = landings(carry(branch.points[loose]), trunk).tocoo()
+            small, large = loose[hits.row], hits.col
+            joined = (hits.data > _INSIDE * branch.points.shape[1]) & continues[
+                1 - side, trunk.label[large] - 1
+            ]
+            joined &= trunk.area[large] > _TRUNK * branch.area[small]
+            joins.append(track[np.array([branch.label[small], trunk.label[large]])[:, joined] - 1])
+    first, second = np.concatenate(joins, axis=1)
+    size = track.max(initial=0) + 1
+    group = connected_components(
+        coo_array((np.ones(len(first)), (first, second)), (size, size)), directed=False
+    )[1]
+    return np.unique(group, return_index=True)[1][group][track]

@@ -1,0 +1,79 @@
+"""Which sections are ruined, and which are probably in the wrong place."""
+
+from functools import cache
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from cellweave.engine import Cells, match
+
+_REACH = 5
+_WINDOW_CELLS = 4000
+_STANDARD_ERRORS = 4.0
+# A section is ruined if its share of linked cells is this far below the usual one.
+_RUINED = 0.35
+_MOST_STRAYS, _HOLES = 4, 3
+
+
+def find_ruined(counts: np.ndarray, linked: np.ndarray) -> np.ndarray:
+    """`linked` counts each section's cells that have a link."""
+    share = linked / counts.clip(1)
+    usual = np.median(share[counts > 0]) if counts.any() else 0
+    few = counts < _RUINED * np.array([np.median(counts[max(k - 2, 0) : k + 3]) for k in range(len(counts))])
+    return ((share <= _RUINED * usual) | few) & (len(counts) > 1)
+
+
+def find_swapped(aligned: list[np.ndarray], noise: float) -> np.ndarray:
+    """Sections that would fit between two others nearby clearly better than where they are.
+
+    `aligned` holds the points of sections that are in one block, and `noise` is a link's usual length.
+    """
+    swapped, count = np.zeros(len(aligned), bool), len(aligned)
+    if count < 4:
+        return swapped
+    middle = aligned[count // 2]
+    centre = np.median(middle, axis=0)
+    reach = np.abs(middle - centre).max(axis=1)
+    limit = np.partition(reach, _WINDOW_CELLS)[_WINDOW_CELLS] if len(reach) > _WINDOW_CELLS else np.inf
+    trees = [KDTree(points[np.abs(points - centre).max(axis=1) <= limit]) for points in aligned]
+
+    @cache
+    def one_way(ours: int, theirs: int) -> np.ndarray:
+        return np.minimum(trees[theirs].query(trees[ours].data)[0] / (4 * noise), 1)
+
+    def length(*path: tuple[int, int]) -> np.ndarray:
+        """How unlike the sections of each pair are, summed, and the variance of that."""
+        ways = [way for a, b in path for way in (one_way(a, b), one_way(b, a)) if len(way)]
+        return np.sum([(way.mean() / 2, way.var() / len(way) / 4) for way in ways], axis=0) + np.zeros(2)
+
+    moves = []
+    # An end section has one neighbour, so a noisy one would always seem to belong there.
+    for k in range(1, count - 1):
+        for slot in {*range(max(k - _REACH, 0), min(k + _REACH, count - 1))} - {k - 1, k}:
+            now = length((k - 1, k), (k, k + 1), (slot, slot + 1))
+            then = length((k - 1, k + 1), (slot, k), (k, slot + 1))
+            if now[0] - then[0] > _STANDARD_ERRORS * np.sqrt(now[1] + then[1]) + 1e-9:
+                moves.append((round(now[0] - then[0], 9), k, slot))
+    explained = np.zeros(count, bool)
+    for _, k, slot in sorted(moves, reverse=True):
+        if not explained[k] and not explained[slot : slot + 2].all():
+            explained[min(k, slot + 1) - 1 : max(k, slot) + 2] = swapped[k] = True
+            # Two neighbours that traded places cannot be told apart.
+            swapped[slot if slot > k else slot + 1] |= slot in (k - 2, k + 1)
+    return swapped
+
+
+def find_strays(sections: list[Cells], ruined: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """Ruined-looking sections that match well elsewhere: at an end, or at a hole that they may have left.
+
+    `shares` is the share of each section's cells that link to the next.
+    """
+    strays, sound = np.zeros(len(sections), bool), np.flatnonzero(~ruined)
+    if not len(sound):
+        return strays
+    holes = [k for k in np.argsort(shares[:-1], kind="stable") if not ruined[k : k + 2].any()][:_HOLES]
+    places, usual = dict.fromkeys([*holes, sound[0], sound[-1]]), np.median(shares[sound])
+    for k in [k for k in np.flatnonzero(ruined) if len(sections[k]) > 20][:_MOST_STRAYS]:
+        found = (match(sections[k], sections[place]) for place in places if abs(place - k) > 1)
+        strays[k] = any(links.probability.sum() > max(0.6 * usual, 0.1) * len(sections[k]) for links in found)
+    return strays

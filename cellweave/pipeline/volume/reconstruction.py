@@ -1,0 +1,125 @@
+"""`reconstruct`: from linked sections to one row a cell, in aligned 3D coordinates."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from cellweave.engine import Cells
+from cellweave.io.anndata import write_anndata
+from cellweave.io.atomic import output_folder
+from cellweave.io.columns import unclashed
+from cellweave.io.paths import PathLike
+from cellweave.io.results import write_result
+from cellweave.pipeline.result_masks import ResultMasks
+from cellweave.pipeline.tracks import Tracks
+from cellweave.pipeline.volume.alignment import StackAlignment
+from cellweave.pipeline.volume.branches import join_branches
+from cellweave.pipeline.volume.flags import find_ruined, find_strays, find_swapped
+from cellweave.pipeline.volume.layout import Layout, lay_out
+from cellweave.pipeline.volume.markers import cell_geometry, marker_means
+from cellweave.transforms import Transform
+
+KIND = "reconstruction"
+FLAGS = ("mirrored", "torn", "ruined", "out_of_order")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Reconstruction:
+    markers: pd.DataFrame  # one row a cell
+    marker_names: list[str]
+    aligned: pd.DataFrame  # one row a profile, as in the result's cells
+    sections: pd.DataFrame
+    transforms: list[Transform]  # from each section's pixels to the volume's
+    units: dict[str, Any]
+
+    def save(self, folder: PathLike, *, threads: int | None = None) -> None:
+        """Write the tables and the transforms. They replace an earlier reconstruction and nothing else."""
+        tables = {"markers": self.markers, "aligned": self.aligned, "sections": self.sections}
+        with output_folder(folder, KIND) as stage:
+            write_result(stage, tables, {"mode": KIND, "markers": self.marker_names, **self.units}, threads)
+            self.markers.to_parquet(stage / "markers.parquet", index=False)
+            write_anndata(stage / "markers.h5ad", self.markers, self.marker_names)
+            (stage / "transforms").mkdir()
+            for frame, transform in zip(self.sections["frame"], self.transforms, strict=True):
+                transform.save(stage / "transforms" / f"frame_{frame:04}.npz")
+
+
+def reconstruct(
+    tracks: Tracks | PathLike,
+    *,
+    sheet: Any = None,
+    measurements: Any = None,
+    values: Sequence[str] | None = None,
+    thickness: float | None = None,
+    pixel_size: float | None = None,
+    align: bool = True,
+    branches: bool = False,
+    masks: Any = None,
+) -> Reconstruction:
+    """Align linked sections, flag the doubtful ones, and join each cell's measurements.
+
+    `sheet` is a section sheet, `measurements` one table a section and `values` the columns of those that
+    hold markers. `thickness` and `pixel_size` are in micrometres. `branches` keeps profiles that branch or
+    merge as one object, for which it reads the run's masks, or else `masks`.
+    """
+    tracks = tracks if isinstance(tracks, Tracks) else Tracks.load(Path(tracks))
+    layout, ids = lay_out(tracks, sheet, thickness, pixel_size), tracks.forest.track
+    points = tracks.cells[["y", "x"]].to_numpy(np.float64)
+    alignment = layout.align(points, ids, align)
+    if branches:
+        stored = ResultMasks(tracks, masks)
+        in_masks = alignment if stored.measured else layout.align(stored.centroids(), ids, align)
+        ids = join_branches(tracks, stored, in_masks)
+    moved = [transform(points[layout.rows(k)]) for k, transform in enumerate(alignment.transforms)]
+    aligned = np.concatenate(moved) * min(layout.pixel)
+    cell, numbers = pd.factorize(ids, sort=True)
+    columns = {"cell_id": numbers, **cell_geometry(tracks, layout, aligned, cell)}
+    means = marker_means(tracks, layout, cell, measurements, values)
+    names = unclashed(list(means), list(columns))
+    places = {"cell_id": ids, "z": layout.z[layout.section], "y": aligned[:, 0], "x": aligned[:, 1]}
+    return Reconstruction(
+        pd.DataFrame(columns | dict(zip(names, means.values(), strict=True)), copy=False),
+        names,
+        tracks.cells[["frame", "label"]].assign(**places),
+        _describe_sections(tracks, layout, alignment, aligned),
+        alignment.transforms,
+        {"pixel_size": min(layout.pixel), "unit": layout.unit, "depth_unit": layout.depth_unit},
+    )
+
+
+def _describe_sections(
+    tracks: Tracks, layout: Layout, alignment: StackAlignment, aligned: np.ndarray
+) -> pd.DataFrame:
+    section, counts, count = layout.section, np.diff(layout.bounds), len(layout.z)
+    has_link = np.zeros(len(section), bool)
+    has_link[tracks.source] = has_link[tracks.target] = True
+    linked = np.bincount(section[has_link], minlength=count)
+    lengths = pd.Series(np.hypot(*(aligned[tracks.target] - aligned[tracks.source]).T))
+    ruined, misplaced = find_ruined(counts, linked), np.zeros(count, bool)
+    for block in np.unique(alignment.block[alignment.block >= 0]):
+        members = np.flatnonzero((alignment.block == block) & ~ruined)
+        misplaced[members] = find_swapped([aligned[layout.rows(k)] for k in members], lengths.median() + 1e-9)
+    if ruined.any():
+        points, area = tracks.cells[["y", "x"]].to_numpy() * layout.pixel, tracks.cells["area"].to_numpy()
+        sized = not np.isnan(area).any()
+        cells = [
+            Cells(points[rows], area[rows] if sized else None) for rows in map(layout.rows, range(count))
+        ]
+        onward = section[tracks.source][section[tracks.target] - section[tracks.source] == 1]
+        strays = find_strays(cells, ruined, np.bincount(onward, minlength=count) / counts.clip(1))
+        ruined, misplaced = ruined & ~strays, misplaced | strays
+    columns = {
+        "frame": tracks.frames,
+        "z": layout.z,
+        "thickness": layout.thickness,
+        "cell_count": counts,
+        "linked_share": linked / counts.clip(1),
+        "residual": lengths.groupby(section[tracks.target]).median().reindex(range(count)).to_numpy(),
+        "block": pd.factorize(np.where(alignment.block < 0, np.nan, alignment.block))[0] + 1,
+    }
+    flags = alignment.mirrored, alignment.pieces > 1, ruined, misplaced
+    return pd.DataFrame(columns | dict(zip(FLAGS, flags, strict=True)))
