@@ -7,15 +7,21 @@ from cellweave._version import __version__ as __version__
 
 # Loaded on first use, so that `cellweave.engine` and `cellweave --help` import neither pandas nor torch.
 _HOMES = {
+    "EmbedSettings": "pipeline.embed_settings",
     "InputError": "errors",
-    "Registration": "pipeline.register",
+    "NetworkSettings": "registration.settings",
+    "Registration": "pipeline.registered",
     "Tracks": "pipeline.tracks",
     "Transform": "transforms",
+    "correct": "pipeline.corrections",
+    "describe_cells": "pipeline.description",
     "evaluate": "evaluation.metrics",
     "fit_transform": "transforms",
     "link_sections": "pipeline.sections",
     "link_timelapse": "pipeline.timelapse",
+    "profile_match": "pipeline.profiling",
     "register": "pipeline.register",
+    "segment": "pipeline.segmentation",
 }
 __all__ = list(_HOMES)
 

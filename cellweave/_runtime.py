@@ -103,11 +103,23 @@ def run_chunks(
 ) -> list[Result]:
     """Call `function(begin, end, *arguments)` over `range(count)`, in chunks of at least `grain`."""
     threads = thread_count(threads)
-    chunks = min(count // grain, threads * (1 + count // (32 * grain)))
+    chunks = min(count // grain, threads * (1 + count // (16 * grain)))
     if threads == 1 or chunks < 2:
         return [function(0, count, *arguments)]
+    results: dict[int, Result] = {}
+    waiting = iter(range(chunks))
 
-    def run(chunk: int) -> Result:
-        return function(count * chunk // chunks, count * (chunk + 1) // chunks, *arguments)
+    def work() -> None:
+        for chunk in waiting:
+            results[chunk] = function(count * chunk // chunks, count * (chunk + 1) // chunks, *arguments)
 
-    return list(thread_map(run, range(chunks), threads))
+    # The caller works too, so a short job does not wait for a thread to wake.
+    others = [_pool(os.getpid(), threads).submit(work) for _ in range(threads - 1)]
+    try:
+        work()
+    finally:
+        deque(waiting, maxlen=0)
+        for other in others:
+            if not other.cancel():
+                other.result()
+    return [results[chunk] for chunk in range(chunks)]

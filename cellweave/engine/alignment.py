@@ -7,8 +7,8 @@ from cellweave.engine.growth import Front, grow
 from cellweave.engine.maps import Maps, Scratch
 from cellweave.engine.model import Model, Offers, refit
 from cellweave.engine.offers import Review
-from cellweave.engine.pair import Pair
-from cellweave.engine.seeds import Seeds, carried_to
+from cellweave.engine.pair import NEIGHBOURS, Pair, sample
+from cellweave.engine.seeds import Constellations, Seeds, carried_to
 from cellweave.engine.tree import neighbours
 
 _RIVALS = 4
@@ -22,6 +22,8 @@ class Alignment:
         self.review = Review(self.maps)
         self.anchors = 0  # gained by growth
         self.confidence = 1.0  # that these maps are the right ones; it multiplies the links' probabilities
+        self._around = np.empty((len(self.maps.owner), NEIGHBOURS), np.int32)
+        self._around_known = np.zeros(len(self.maps.owner), bool)
         self._front = Front.empty(len(pair.neighbours))
 
     def grow(self, seeds: Seeds, margin: float | Floats, enough: int | None = None) -> int:
@@ -52,6 +54,12 @@ class Alignment:
             self.review.forget()
         return gained
 
+    def refit(self, flexibility: float) -> None:
+        """Fit the model to all cells that a map reaches, and set its flexibility."""
+        self.review.update_offers(self.pair, self.maps, self.model, self.offers, self.threads)
+        self.model = refit(self.pair, self.offers, self.model).model._replace(flexibility=flexibility)
+        self.review.forget()
+
     def resume(self, anchors: Indices, margin: float) -> int:
         """Grow on from cells that are anchors already."""
         return self.grow(Seeds.at_anchors(anchors, len(self.pair.shift)), margin)
@@ -59,17 +67,34 @@ class Alignment:
     def anchored(self) -> Indices:
         return (self.maps.partner >= 0).nonzero()[0]
 
+    def free_targets(self) -> Constellations:
+        """The targets of no anchor. Their neighbours are found once, and those of the rest never."""
+        free = (self.maps.owner < 0).nonzero()[0].astype(np.int32)
+        new = free[~self._around_known[free]]
+        self._around[new] = Constellations.of(self.pair.target, new, self.threads).around
+        self._around_known[new] = True
+        return Constellations(free, self._around[free])
+
     def move_anchors(self) -> None:
         self.review.move_anchors(self.pair, self.maps, self.model, self.offers, self.threads)
 
-    def rival_maps(self, anchors: Indices) -> int:
-        """How many shifts by one cell are taken to fit these anchors as well as their partners: on a lattice, some."""
+    def is_ambiguous(self) -> bool:
+        """Whether a shift by one cell fits about as well, as on a lattice. A glance settles most pairs."""
+        own, rival = self._against_shifts(3)
+        if rival < 0.4 * own:
+            return False
+        own, rival = self._against_shifts(32)
+        return rival > max(0.6 * own, 3.0)
+
+    def _against_shifts(self, count: int) -> tuple[float, float]:
+        """How well the cells around some anchors land, and how well if each took a target beside its own."""
+        anchors = self.anchored()
+        anchors = anchors[sample(len(anchors), count)]
         partners, jacobian = self.maps.partner[anchors], self.maps.jacobian[anchors]
         beside = neighbours(self.pair.target.tree, min(_RIVALS, len(self.maps.owner) - 1), of=partners).cell
-        own, rival = (
-            np.sort(np.log(carried_to(self.pair, self.model, anchors, targets, jacobian).score + 1e-9))[
-                len(anchors) // 2
-            ]
-            for targets in (partners[:, None], beside)
+        choices = np.concatenate([partners[:, None].repeat(beside.shape[1], axis=1), beside])
+        seeds = carried_to(
+            self.pair, self.model, np.tile(anchors, 2), choices, np.concatenate([jacobian] * 2)
         )
-        return _RIVALS if rival > max(0.6 * own, 7.0) else 0
+        own, rival = np.log(np.sort(seeds.score.reshape(2, -1))[:, len(anchors) // 2] + 1e-9)
+        return float(own), float(rival)

@@ -8,7 +8,7 @@ from cellweave._runtime import kernel
 from cellweave.engine.alignment import Alignment
 from cellweave.engine.graph import Candidates
 from cellweave.engine.maps import STRAIN
-from cellweave.engine.model import DISTANCE, SLOTS, Model, Offers, agreement, corrected_height, refit
+from cellweave.engine.model import SLOTS, Model, Offers, corrected, likelihoods, refit
 from cellweave.engine.pair import Pair
 from cellweave.engine.triplets import Shapes
 
@@ -34,7 +34,7 @@ def propose(alignment: Alignment) -> Proposal:
     )
     _odds(pair, offers, model, correction, Candidates(start, target, odds, 0))
     candidates = Candidates(start, target[: start[-1]], np.log(odds[: start[-1]]), len(alignment.maps.owner))
-    points, strain = (pair.source.tree.points, pair.target.tree.points), (STRAIN * model.flexibility) ** 0.5
+    points, strain = (pair.source.tree.points, pair.target.tree.points), STRAIN**0.5
     shapes = Shapes(*points, pair.neighbours, alignment.review.jacobian, offers.variance * correction, strain)
     return Proposal(candidates, shapes, model)
 
@@ -48,11 +48,11 @@ def _odds(pair: Pair, offers: Offers, model: Model, correction: float, out: Cand
             target = offers.target[cell, slot]
             if target < 0:
                 break
-            distance = offers.terms[cell, slot, DISTANCE] / correction
-            kept, strayed = agreement(
-                model, distance, pair.source.radius[cell], pair.target.radius[target], axes
+            terms = corrected(offers, cell, slot, correction, axes)
+            kept, strayed = likelihoods(
+                model, terms, pair.source.radius[cell], pair.target.radius[target], axes
             )
-            odds = prior * corrected_height(offers, cell, slot, correction, axes) * (kept + strayed)
+            odds = prior * (kept + strayed)
             out.target[count], out.score[count] = target, odds
             count += odds > _LEAST_ODDS
     out.start[len(offers.target)] = count

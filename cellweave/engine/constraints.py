@@ -6,12 +6,14 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from cellweave.engine.alignment import Alignment
 from cellweave.engine.graph import Candidates, Indices
 from cellweave.engine.model import LOOSE, Model
 from cellweave.engine.pair import Pair
-from cellweave.engine.seeds import Constellations, Seeds, congruent
+from cellweave.engine.seeds import Constellations, Seeds, carried_to, congruent
 
 _FORCED_SCORE = 24.0
+_MOST_SEEDS = 64
 
 
 class Constraints(NamedTuple):
@@ -26,7 +28,7 @@ class Constraints(NamedTuple):
         forced: ArrayLike | None,
         forbidden: ArrayLike | None,
         counts: tuple[int, int],
-        most_targets: int = 1,
+        most_targets: int,
     ) -> "Constraints":
         links = cls(_links("forced", forced, counts), _links("forbidden", forbidden, counts))
         for column, (end, most) in enumerate((("source", most_targets), ("target", 1))):
@@ -48,9 +50,19 @@ class Constraints(NamedTuple):
 
     def seeds(self, pair: Pair) -> Iterator[tuple[Model, Seeds]]:
         """A forced link is a seed that lacks only its map."""
-        for source, target in self.forced[:16, :, None]:
-            ours, theirs = Constellations.of_source(pair, source), Constellations.of(pair.target, target)
-            yield LOOSE, congruent(pair, LOOSE, ours, theirs)
+        for source, target in self.forced[:_MOST_SEEDS]:
+            yield from ((LOOSE, seeds) for seeds in _seeds_at(pair, LOOSE, source, target))
+
+    def mend(self, alignment: Alignment) -> None:
+        """Grow from the forced links that the anchors lack. Being trusted, they need little evidence."""
+        maps = alignment.maps
+        lacking = self.forced[maps.partner[self.forced[:, 0]] != self.forced[:, 1]]
+        for source, target in lacking[:_MOST_SEEDS]:
+            for cell in (source, maps.owner[target]):
+                if cell >= 0 and maps.partner[cell] >= 0 and maps.partner[source] != target:
+                    maps.owner[maps.partner[cell]], maps.partner[cell] = -1, -1
+            for seeds in _seeds_at(alignment.pair, alignment.model, source, target):
+                alignment.grow(seeds, 1.0)
 
     def apply(self, candidates: Candidates) -> Candidates:
         """Drop the forbidden links and the rivals of the forced ones, and add those."""
@@ -64,6 +76,15 @@ class Constraints(NamedTuple):
         )
         start = np.searchsorted(source[order], np.arange(len(candidates.start))).astype(np.int32)
         return Candidates(start, target[order].astype(np.int32), score[order], candidates.target_count)
+
+
+def _seeds_at(pair: Pair, model: Model, source: int, target: int) -> Iterator[Seeds]:
+    """Unturned first, which decides on a lattice."""
+    cell, partner = np.array([source]), np.array([target])
+    yield carried_to(pair, model, cell, partner[:, None], np.eye(len(pair.shift))[None])
+    yield congruent(
+        pair, model, Constellations.of_source(pair, cell), Constellations.of(pair.target, partner)
+    )
 
 
 def _keys(source: Indices, target: Indices) -> np.ndarray:

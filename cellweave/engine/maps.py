@@ -24,6 +24,7 @@ from cellweave.engine.vectors import (
     load_matrix,
     squared_distance,
     subtract,
+    unsigned,
 )
 
 # How far tissue departs from a neighbour's map over one spacing, in spacings and squared: in the map's
@@ -105,7 +106,11 @@ def predict(
     linear = dimensions * (dimensions + 1) // 2
     constant = linear + dimensions
     width = constant + 1 + dimensions
-    noise, here, strain = variance_at(model, spacing), load(points, cell, axes), strain * model.flexibility
+    noise, here, strain = (
+        variance_at(model, spacing),
+        load(points, cell, axes),
+        strain * model.flexibility**0.5,
+    )
     jacobian, to_donor = load_matrix(maps.jacobian, donor, axes), subtract(load(points, donor, axes), here)
     start = subtract(load(maps.position, donor, axes), apply(jacobian, to_donor, axes))
 
@@ -120,8 +125,8 @@ def predict(
 
     twist, votes, count, members = model.flexibility * _TWIST / (spacing * spacing), 0.0, 0, 0
     for rank in range(pair.neighbours.shape[1]):
-        other = pair.neighbours[cell, rank]
-        if other < 0 or maps.partner[other] < 0:
+        other = pair.neighbours[unsigned(cell), rank]
+        if other < 0 or maps.partner[unsigned(other)] < 0:
             continue
         offset = subtract(load(points, other, axes), here)
         error = subtract(load(maps.position, other, axes), add(start, apply(jacobian, offset, axes)))

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from itertools import chain
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,7 +15,7 @@ from cellweave.engine.candidates import Proposal, propose
 from cellweave.engine.cells import Cells, finite_array
 from cellweave.engine.constraints import Constraints
 from cellweave.engine.graph import Candidates, Factors, Floats
-from cellweave.engine.messages import propagate
+from cellweave.engine.messages import cap_by_swaps, propagate
 from cellweave.engine.pair import prepare
 from cellweave.engine.search import align
 from cellweave.engine.triplets import triplet_factors
@@ -23,7 +24,7 @@ Observer = Callable[[str, dict[str, float]], None]
 
 _TRIPLET_GAIN = 1.0
 # What a true link usually gains from its triplets. Without this, they would make every link look likelier.
-_USUAL_SUPPORT = 1.0
+_USUAL_SUPPORT = 0.3
 _DOUBT = 0.005
 # Embeddings that part partners from strangers by this many standard deviations settle a lattice.
 _TELLING = 2.0
@@ -69,17 +70,13 @@ def match(
     expected = _checked(source, target, prior)
     constraints = None
     if forced is not None or forbidden is not None:
-        constraints = Constraints.checked(forced, forbidden, (len(source), len(target)))
+        constraints = Constraints.checked(forced, forbidden, (len(source), len(target)), 1 + divisions)
     if not len(source) or not len(target):
         nothing = np.empty(0, np.intp), np.empty(0, np.intp), np.empty(0)
         return Match(*nothing, candidates=Links(*nothing) if keep_candidates else None)
-    if divisions:
-        if constraints or keep_candidates:
-            raise ValueError("forced, forbidden and keep_candidates cannot be combined with divisions")
-        from cellweave.engine.motion.lineage import match_dividing
-
-        return Match(*match_dividing(source, target, prior=expected, threads=threads)[:3])
     report = on_stage or (lambda *_: None)
+    if divisions:
+        return _match_frames(source, target, expected, constraints, keep_candidates, threads, report)
 
     pair = prepare(source, target, expected, threads)
     rows = pair.source.tree.row, pair.target.tree.row
@@ -92,6 +89,8 @@ def match(
         lookalike_seeds(pair, ours, theirs) if ours and theirs else (),
     )
     alignment = align(pair, threads, hints=hints, trusted=expected is not None)
+    if constraints and min(len(source), len(target)) > 3:
+        constraints.mend(alignment)
     report("seeds and growth", {"anchors": alignment.anchors})
 
     proposal = propose(alignment)
@@ -103,7 +102,7 @@ def match(
     )
     parameters = _describe(proposal, pair.unit) if len(proposal.candidates.target) else {}
     if ours and theirs:
-        score, weight, separation = judge_appearance(pair, ours, theirs, candidates, first_order)
+        score, weight, separation = judge_appearance(ours, theirs, candidates, first_order)
         candidates, parameters["embedding_separation"] = (
             candidates._replace(score=candidates.score + score),
             separation,
@@ -118,7 +117,9 @@ def match(
     messages = beliefs.rounds * (2 * len(candidates.target) + factors.links.size)
     report("messages", {"messages": messages, "rounds": beliefs.rounds, "last_change": beliefs.change})
 
-    chosen = assign(candidates._replace(score=candidates.score + beliefs.support)).chosen
+    candidates = candidates._replace(score=candidates.score + beliefs.support)
+    chosen = assign(candidates).chosen
+    cap_by_swaps(candidates, chosen, beliefs.link_probability)
     cells, probability = candidates.source, beliefs.link_probability * confidence
     if constraints:
         probability[np.isin(cells, constraints.forced[:, 0])] = 1.0
@@ -136,6 +137,37 @@ def match(
     found = Match(*in_rows(chosen.nonzero()[0]), parameters | {"confidence": confidence}, weighed)
     report("assignment", {"links": len(found.source)})
     return found
+
+
+def _match_frames(
+    source: Cells,
+    target: Cells,
+    prior: Floats | None,
+    constraints: Constraints | None,
+    keep_candidates: bool,
+    threads: int | None,
+    on_stage: Observer,
+) -> Match:
+    """A time-lapse of two frames, which numbers its cells through both."""
+    # Imported here because the tracker calls `match` for frames that have turned.
+    from cellweave.engine.motion.lineage import track
+    from cellweave.engine.motion.timeline import Snapshot
+
+    looks: Any = (source.embedding, source.log_variance), (target.embedding, target.log_variance)
+    offset = np.array([0, len(source)])
+    lineage = track(
+        [Snapshot(source, 0), Snapshot(target, 1)],
+        priors=lambda *_: prior,
+        embeddings=None if source.embedding is None or target.embedding is None else lambda *_: looks,
+        forced=None if constraints is None else constraints.forced + offset,
+        forbidden=None if constraints is None else constraints.forbidden + offset,
+        keep_candidates=keep_candidates,
+        threads=threads,
+        on_stage=on_stage,
+    )
+    weighed = lineage.candidates
+    candidates = weighed and Links(weighed.source, weighed.target - len(source), weighed.probability)
+    return Match(lineage.source, lineage.target - len(source), lineage.probability, candidates=candidates)
 
 
 def _checked(source: Cells, target: Cells, prior: ArrayLike | None) -> Floats | None:

@@ -62,6 +62,35 @@ def propagate(
     return Beliefs(messages.probability, division_probability, np.log(messages.from_triplets), done, change)
 
 
+def cap_by_swaps(candidates: Candidates, chosen: np.ndarray, probability: Floats) -> None:
+    """Lower, in place, the probability of chosen links whose cells could as well swap partners.
+
+    Messages that circle such a loop of four count the same evidence in every round.
+    """
+    _cap_by_swaps(candidates, chosen, np.full((candidates.target_count, 2), -1, np.int32), probability)
+
+
+@kernel
+def _cap_by_swaps(candidates: Candidates, chosen: np.ndarray, taken: np.ndarray, probability: Floats) -> None:
+    start, target, score = candidates.start, candidates.target, candidates.score
+    for cell in range(len(start) - 1):
+        for link in range(start[cell], start[cell + 1]):
+            if chosen[link]:
+                taken[target[link], 0], taken[target[link], 1] = cell, link
+    for goal in range(len(taken)):
+        cell, link, odds = taken[goal, 0], taken[goal, 1], 0.0
+        if cell < 0:
+            continue
+        for instead in range(start[cell], start[cell + 1]):
+            other, other_link = taken[target[instead], 0], taken[target[instead], 1]
+            if other < 0 or other == cell:
+                continue
+            for back in range(start[other], start[other + 1]):
+                if target[back] == goal:
+                    odds += np.exp(score[instead] + score[back] - score[link] - score[other_link])
+        probability[link] = min(probability[link], 1.0 / (1.0 + odds))
+
+
 @kernel
 def _from_sources(
     start: np.ndarray,
@@ -101,7 +130,7 @@ def _from_targets(target: np.ndarray, messages: _Messages, claims: Floats) -> fl
     for link in range(len(target)):
         claim = messages.from_source[link] * messages.from_triplets[link]
         free = 1.0 / max(claims[target[link]] - claim, 1.0)
-        # The source's and the target's views agree at a fixed point. Until then, the lower keeps both sums within 1.
+        # The two ends agree at a fixed point. Until then, the lower view keeps both sums within 1.
         odds = claim * min(free, messages.from_target[link])
         probability = odds / (1.0 + odds)
         change = max(change, abs(probability - messages.probability[link]))

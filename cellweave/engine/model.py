@@ -14,10 +14,14 @@ from cellweave.engine.graph import Floats, Indices
 from cellweave.engine.pair import Pair, sample
 from cellweave.engine.vectors import Axes
 
+Terms = tuple[float, float, float]
+
 SLOTS = 4
-DISTANCE, HEIGHT, RATIO = range(3)
+DISTANCE, ROOM, HEIGHT, RATIO = range(4)
 _FIT_CELLS = 600
-_STRAY_VARIANCE = 12.0
+# When an outline splits or merges, its centre moves by a share of the spacing, however low the noise.
+_STRAY_VARIANCE = 4.0
+_STRAY_SHARE = 0.075**2
 
 
 class Model(NamedTuple):
@@ -47,17 +51,19 @@ class Fit(NamedTuple):
 class Offers(NamedTuple):
     """Each source cell's likeliest targets under its neighbours' maps: one row a cell, padded with -1.
 
-    `terms` holds the squared DISTANCE in units of the predicted variance, the HEIGHT of the predicted
-    density over that of chance, and the likelihood RATIO.
+    `terms` holds the squared DISTANCE and the squared spacing, or ROOM, in units of the predicted
+    variance; the HEIGHT of the predicted density over that of chance; and the likelihood RATIO.
     """
 
     target: Indices
-    terms: Floats
+    terms: np.ndarray
     variance: Floats  # the position noise near the cell; zero where no map reaches it
 
     @classmethod
     def empty(cls, count: int) -> "Offers":
-        return cls(np.full((count, SLOTS), -1, np.int32), np.empty((count, SLOTS, 3)), np.zeros(count))
+        return cls(
+            np.full((count, SLOTS), -1, np.int32), np.empty((count, SLOTS, 4), np.float32), np.zeros(count)
+        )
 
 
 @helper
@@ -73,7 +79,7 @@ def height(room: float, axes: Axes) -> float:
 
 @helper
 def falloff(distance: float, axes: Axes) -> float:
-    """Student's t with 6 degrees of freedom in the plane and 5 in space, which needs no power function."""
+    """Student's t, with the 6 degrees of freedom (5 in space) that need no power function."""
     base = 1.0 / (1.0 + distance * (1.0 / (8 - len(axes))))
     return (base * base) * (base * base)
 
@@ -92,30 +98,39 @@ def size_ratio(model: Model, before: float, after: float) -> float:
 
 
 @helper
-def agreement(model: Model, distance: float, before: float, after: float, axes: Axes) -> tuple[float, float]:
-    """How well position and size fit a partner that kept its outline, and one that strayed and may not have."""
-    size = size_ratio(model, before, after)
-    flatter = height(1 / _STRAY_VARIANCE, axes) / height(1.0, axes)
-    strayed = model.straying * flatter * falloff(distance / _STRAY_VARIANCE, axes) * (0.7 + 0.3 * size)
-    return (1.0 - model.straying) * falloff(distance, axes) * size, strayed
+def likelihoods(model: Model, terms: Terms, before: float, after: float, axes: Axes) -> tuple[float, float]:
+    """The likelihood ratios of a partner that kept its outline, and of one that strayed."""
+    distance, room, peak = terms
+    wider = _STRAY_VARIANCE + _STRAY_SHARE * room
+    kept = (1.0 - model.straying) * falloff(distance, axes) * size_ratio(model, before, after)
+    # Its size may have changed by much more, but the larger piece of a split is still the likelier.
+    change = 4.0 / (4.0 + (after - model.size_offset - model.size_slope * before) ** 2)
+    size = (change * (1.0 + after * after / 3)) ** 2 * 0.85
+    strayed = model.straying * height(1 / wider, axes) / height(1.0, axes) * falloff(distance / wider, axes)
+    return peak * kept, peak * strayed * (size if model.size_noise < 0.85 else 1.0)
+
+
+@helper
+def corrected(offers: Offers, cell: int, slot: int, correction: float, axes: Axes) -> Terms:
+    """An offer's distance, room and height, were its variance `correction` times as large."""
+    terms, sharper = offers.terms[cell, slot], 1.0 / correction
+    return (
+        terms[DISTANCE] * sharper,
+        terms[ROOM] * sharper,
+        terms[HEIGHT] * height(sharper, axes) / height(1.0, axes),
+    )
 
 
 def refit(pair: Pair, offers: Offers, model: Model) -> Fit:
     """Expectation-maximisation on a sample of the cells that a map reaches."""
-    cells = offers.variance.nonzero()[0]
-    cells = cells[sample(len(cells), _FIT_CELLS)]
+    cells = offers.variance.nonzero()[0].astype(np.int32)
+    cells = cells[sample(len(cells), _FIT_CELLS)].copy()
     if not len(cells):
         return Fit(model, 1.0, 0.0)
-    ratios = np.empty(SLOTS)
+    ratios = np.empty((SLOTS, 2))
     return Fit(
         *_refit(cells, pair.source.radius, pair.target.radius, offers, model, pair.source.tree.axes, ratios)
     )
-
-
-@helper
-def corrected_height(offers: Offers, cell: int, slot: int, correction: float, axes: Axes) -> float:
-    """An offer's height, were its variance `correction` times as large."""
-    return offers.terms[cell, slot, HEIGHT] * height(1.0 / correction, axes) / height(1.0, axes)
 
 
 @kernel
@@ -126,7 +141,7 @@ def _refit(
     for cell in cells:
         variance += math.log(offers.variance[cell]) / len(cells)
     for _ in range(12):
-        # The starting values are weak priors, which keep a fit to a handful of cells sensible.
+        # The starting sums are weak priors, which keep a fit to a handful of cells sensible.
         links, strays, spread, precision = 0.0, 0.0, 0.05 * len(axes), 0.05 * len(axes)
         evidence = 0.0
         n, x, y, xx, xy, yy = 1.0, 0.0, 0.0, 1.0, 0.5, 1.0
@@ -136,23 +151,26 @@ def _refit(
                 target = offers.target[cell, slot]
                 if target < 0:
                     break
-                distance = offers.terms[cell, slot, DISTANCE] / correction
-                kept, strayed = agreement(model, distance, before[cell], after[target], axes)
-                ratios[slot] = corrected_height(offers, cell, slot, correction, axes) * (kept + strayed)
-                total += ratios[slot]
+                terms = corrected(offers, cell, slot, correction, axes)
+                ratios[slot, 0], ratios[slot, 1] = likelihoods(
+                    model, terms, before[cell], after[target], axes
+                )
+                total += ratios[slot, 0] + ratios[slot, 1]
             evidence += math.log(total * model.continuing)
             for slot in range(SLOTS):
                 target = offers.target[cell, slot]
                 if target < 0:
                     break
-                share, distance = ratios[slot] / total, offers.terms[cell, slot, DISTANCE]
-                kept, strayed = agreement(model, distance / correction, before[cell], after[target], axes)
-                stray = share * strayed / (kept + strayed)
-                links, strays = links + share, strays + stray
-                weight = (share - stray) * 8.0 / (8 - len(axes) + distance / correction)
+                kept, stray, distance = (
+                    ratios[slot, 0] / total,
+                    ratios[slot, 1] / total,
+                    offers.terms[cell, slot, DISTANCE],
+                )
+                links, strays = links + kept + stray, strays + stray
+                weight = kept * 8.0 / (8 - len(axes) + distance / correction)
                 spread, precision = spread + weight * distance, precision + weight * len(axes)
                 a, b = before[cell], after[target]
-                weight = (share - stray) * 4.0 / (3.0 + size_error(model, a, b))
+                weight = kept * 4.0 / (3.0 + size_error(model, a, b))
                 n, x, y = n + weight, x + weight * a, y + weight * b
                 xx, xy, yy = xx + weight * a * a, xy + weight * a * b, yy + weight * b * b
         xx, xy, yy = xx - x * x / n, xy - x * y / n, yy - y * y / n

@@ -5,13 +5,25 @@ import numpy as np
 from cellweave._runtime import helper, kernel, run_chunks
 from cellweave.engine.graph import Floats, Indices
 from cellweave.engine.maps import STRAIN, Maps, Prediction, Scratch, closeness, predict
-from cellweave.engine.model import DISTANCE, HEIGHT, RATIO, SLOTS, Model, Offers, agreement, height, refit
+from cellweave.engine.model import (
+    DISTANCE,
+    HEIGHT,
+    RATIO,
+    ROOM,
+    SLOTS,
+    Model,
+    Offers,
+    height,
+    likelihoods,
+    refit,
+)
 from cellweave.engine.pair import Pair, sample
 from cellweave.engine.tree import search
 from cellweave.engine.vectors import load, load_matrix, squared_distance, store, store_matrix
 
 # The share of the likelihood that makes a target a cell's provisional partner.
 ANCHORING = 0.6
+_STRAY_REACH = 0.25**2
 _DECISIVE_ODDS = 3000.0
 _FLEXIBILITIES = (0.3, 1.0, 3.0, 9.0)
 
@@ -71,8 +83,7 @@ def offer(
 ) -> None:
     """Add the targets around a prediction to the cell's offers, best first. `near` is a target close by."""
     tree, spacing = pair.target.tree, pair.source.spacing[cell]
-    # Far enough for a partner that strayed, but where noise is high, not past the next cell.
-    reach = min(400 * guess.variance, 25 * guess.variance + 0.09 * spacing)
+    reach = 25 * guess.variance + _STRAY_REACH * spacing
     search(tree, guess.position, tree.leaf[near], reach, -1, scratch.cell, scratch.distance)
     for rank in range(len(scratch.cell)):
         target = scratch.cell[rank]
@@ -80,22 +91,22 @@ def offer(
             break
         # Chance is judged by whichever section is more crowded here.
         peak = share * height(min(spacing, 1.3 * pair.target.spacing[target]) / guess.variance, tree.axes)
-        distance = scratch.distance[rank] / guess.variance
-        kept, strayed = agreement(
-            model, distance, pair.source.radius[cell], pair.target.radius[target], tree.axes
+        fit = scratch.distance[rank] / guess.variance, spacing / guess.variance, peak
+        kept, strayed = likelihoods(
+            model, fit, pair.source.radius[cell], pair.target.radius[target], tree.axes
         )
-        ratio, slot = peak * (kept + strayed), 0
+        ratio, slot = kept + strayed, 0
         while slot < SLOTS - 1 and offers.target[cell, slot] >= 0 and offers.target[cell, slot] != target:
             slot += 1
         if offers.target[cell, slot] >= 0 and offers.terms[cell, slot, RATIO] >= ratio:
             continue
         while slot > 0 and offers.terms[cell, slot - 1, RATIO] < ratio:
             offers.target[cell, slot] = offers.target[cell, slot - 1]
-            for term in range(3):
+            for term in range(4):
                 offers.terms[cell, slot, term] = offers.terms[cell, slot - 1, term]
             slot -= 1
         offers.target[cell, slot], terms = target, offers.terms[cell, slot]
-        terms[DISTANCE], terms[HEIGHT], terms[RATIO] = distance, peak, ratio
+        terms[DISTANCE], terms[ROOM], terms[HEIGHT], terms[RATIO] = fit[0], fit[1], peak, ratio
 
 
 @helper
@@ -113,15 +124,11 @@ def _find_stale(
     decisive = _DECISIVE_ODDS * (1.0 - model.continuing) ** 2 / model.continuing
     for cell in range(len(seen)):
         partner, ratio = maps.partner[cell], offers.terms[cell, 0, RATIO]
-        if (
-            partner >= 0
-            and partner == offers.target[cell, 0]
-            and offers.variance[cell] > 0
-            and ratio > decisive
-        ):  # noqa: SIM102
-            if offers.target[cell, 1] < 0 or offers.terms[cell, 1, RATIO] * _DECISIVE_ODDS < ratio:
-                store_matrix(jacobian, cell, axes, load_matrix(maps.jacobian, cell, axes))
-                continue
+        second = offers.terms[cell, 1, RATIO] if offers.target[cell, 1] >= 0 else 0.0
+        offered = partner >= 0 and partner == offers.target[cell, 0] and offers.variance[cell] > 0
+        if offered and ratio > decisive + second * _DECISIVE_ODDS:
+            store_matrix(jacobian, cell, axes, load_matrix(maps.jacobian, cell, axes))
+            continue
         changed = offers.variance[cell] == 0
         for other in pair.neighbours[cell]:
             changed |= maps.partner[other] != seen[other]

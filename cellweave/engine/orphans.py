@@ -22,6 +22,7 @@ _NEAR_MARGIN = 2.0
 _PER_SLIDE = 0.3
 _FAR_MARGIN = 30.0
 _FEWEST_FAR = 10
+_FEWEST = 7
 _NEAREST = 6
 _CHOICES = 16
 _QUERIES = 24
@@ -29,32 +30,34 @@ _BLOCK = 2048
 _MOST_ROUNDS = 64
 
 
-def adopt_orphans(alignment: Alignment) -> None:
-    """Try known maps a little further on and, when that gains nothing, any map anywhere."""
+def adopt_orphans(alignment: Alignment) -> int:
+    """Try known maps a little further on and, if that gains nothing, any map anywhere. Returns those left."""
     pair, maps, threads = alignment.pair, alignment.maps, alignment.threads
     tried_from, looked_up = np.full(len(maps.partner), np.inf), np.zeros(len(maps.partner), bool)
     # Looking everywhere costs queries times targets; the budget keeps the total linear.
     budget = 4 * _QUERIES * max(len(maps.owner), 4 * _BLOCK)
+    if len(_source_orphans(alignment).cell) < _FEWEST:
+        return 0
     for _ in range(_MOST_ROUNDS):
         alignment.move_anchors()
-        free = Constellations.of_source(pair, (maps.partner < 0).nonzero()[0])
-        ours = _orphans(alignment.model, free, maps.partner)
-        if len(ours.cell) < 3 or len(free.cell) == len(maps.partner):
-            return
-        free = Constellations.of(pair.target, (maps.owner < 0).nonzero()[0], threads)
-        theirs = _orphans(alignment.model, free, maps.owner)
-        if len(theirs.cell) < 3:
-            return
+        ours = _source_orphans(alignment)
+        if len(ours.cell) < _FEWEST or maps.partner.max() < 0:
+            return 0
+        theirs = _orphans(alignment.model, alignment.free_targets(), maps.owner)
+        left = min(len(ours.cell), len(theirs.cell))
+        if left < _FEWEST:
+            return 0
         if _carry(alignment, ours, theirs, tried_from):
             continue
         fresh = (~looked_up[ours.cell] & (ours.around[:, :_FEWEST_FAR].min(axis=1) >= 0)).nonzero()[0]
         ours = ours.take(fresh[sample(len(fresh), _QUERIES)])
         looked_up[ours.cell], budget = True, budget - len(ours.cell) * len(theirs.cell)
         if not len(ours.cell) or budget < 0:
-            return
+            break
         found = look_everywhere(pair, alignment.model, ours, theirs, threads)
         if not sum(alignment.grow(seeds, _FAR_MARGIN) for seeds in found):
-            return
+            break
+    return left
 
 
 def look_everywhere(
@@ -69,31 +72,43 @@ def _in_blocks(count: int, find: Callable[[slice], Found], threads: int | None) 
     return thread_map(find, blocks, threads if len(blocks) > 1 else 1)
 
 
+def _source_orphans(alignment: Alignment) -> Constellations:
+    free = Constellations.of_source(alignment.pair, (alignment.maps.partner < 0).nonzero()[0])
+    return _orphans(alignment.model, free, alignment.maps.partner)
+
+
 def _orphans(model: Model, free: Constellations, partner: Indices) -> Constellations:
     """The free cells with more free neighbours than tissue that matches would leave, and those neighbours."""
     # Log-likelihood ratios of an anchor and of a free cell; one cell in ten is anchored by chance.
     hit, miss = math.log(model.continuing / 0.1), math.log((1 - model.continuing) / 0.9)
     most_anchored = (_NEAREST + 1) * miss / (miss - hit) if miss < 0 else 0.0
     orphans = Constellations(np.empty_like(free.cell), np.empty_like(free.around))
-    return orphans.take(slice(_keep_orphans(free, partner, most_anchored, orphans)))
+    return orphans.take(
+        slice(_keep_orphans(free, partner, most_anchored, np.zeros(len(partner), bool), orphans))
+    )
 
 
 @kernel
 def _keep_orphans(
-    free: Constellations, partner: Indices, most_anchored: float, orphans: Constellations
+    free: Constellations, partner: Indices, most_anchored: float, lonely: np.ndarray, orphans: Constellations
 ) -> int:
+    for row in range(len(free.cell)):
+        anchored = 0
+        for other in free.around[row, :_NEAREST]:
+            anchored += other >= 0 and partner[other] >= 0
+        lonely[free.cell[row]] = anchored <= most_anchored
     count = 0
     for row in range(len(free.cell)):
-        anchored, kept = 0, 0
-        for rank in range(free.around.shape[1]):
+        company, kept = 0, 0
+        for rank in range(free.around.shape[1] if lonely[free.cell[row]] else 0):
             other, orphans.around[count, rank] = free.around[row, rank], -1
-            if other >= 0 and partner[other] >= 0:
-                anchored += rank < _NEAREST
-            else:
+            if other >= 0 and partner[other] < 0:
                 orphans.around[count, kept] = other
-                kept += 1
-        orphans.cell[count] = free.cell[row]
-        count += anchored <= most_anchored
+                company, kept = company + lonely[other], kept + 1
+        # One or two such cells arise by chance, and could not make a region.
+        if company >= 2:
+            orphans.cell[count] = free.cell[row]
+            count += 1
     return count
 
 
@@ -102,7 +117,10 @@ def _carry(alignment: Alignment, ours: Constellations, theirs: Constellations, t
     pair, maps, model, threads = alignment.pair, alignment.maps, alignment.model, alignment.threads
     points, targets = pair.source.tree.points, pair.target.tree.points
     rows = np.arange(len(ours.cell))[sample(len(ours.cell), max(200, len(ours.cell) // 8))]
-    anchors = alignment.anchored()
+    # The anchors around the orphans, and enough others for a patch that touches none.
+    anchors, beside = alignment.anchored(), pair.neighbours[ours.cell].ravel()
+    anchors = np.append(beside[maps.partner[beside] >= 0], anchors[sample(len(anchors), len(ours.cell))])
+    anchors = np.bincount(anchors).nonzero()[0]
     tree = build_tree(points[anchors])
     donors, distance = (column[:, 0] for column in nearest(tree, points[ours.cell[rows]], 1, threads=threads))
     closer = distance < tried_from[ours.cell[rows]] / 4

@@ -79,7 +79,7 @@ def sample(count: int, most: int) -> slice:
 
 
 def _radii(size: Floats, dimensions: int) -> Floats | None:
-    """Outlines err by a width, so radii differ more evenly between sections than areas or their logarithms."""
+    """Outlines err by a width, so radii differ more evenly than areas or their logarithms do."""
     radius = np.sqrt(size) if dimensions == 2 else np.cbrt(size)
     ranked = np.sort(radius[sample(len(radius), 1024)])
     middle, tail = ranked[len(ranked) // 2], len(ranked) // 10

@@ -9,7 +9,7 @@ import numpy as np
 from cellweave._runtime import thread_map
 from cellweave.engine.alignment import Alignment
 from cellweave.engine.graph import Floats, Indices
-from cellweave.engine.model import DISTANCE, HEIGHT, LOOSE, SHARP, SLOTS, Model, refit
+from cellweave.engine.model import DISTANCE, HEIGHT, LOOSE, ROOM, SHARP, SLOTS, Model, refit
 from cellweave.engine.offers import fit_flexibility
 from cellweave.engine.orphans import adopt_orphans, look_everywhere
 from cellweave.engine.pair import NEIGHBOURS, Pair, sample, widen
@@ -22,8 +22,13 @@ Attempt = tuple[Model, Seeds]
 # pass by chance about once in e^8, or 3,000, pairs.
 _MARGIN = 8.0
 # The cells from which the model is first fitted, so that the rest grow with the right scales.
-_PILOT = 96
+_PILOT = 64
+# The chance that a map is right when the shifts by one cell fit as well.
+_AMBIGUOUS = 0.2
 _MOST_AMBIGUOUS = 3
+_MANY_ORPHANS = 0.2
+_FLEXIBILITIES = (6.0, 2.0, 16.0, 4.0, 8.0, 2.0)
+_PATIENCE = 2
 _FEW_CELLS = 24
 _NOISY = [LOOSE._replace(relative_noise=noise**2) for noise in (0.05, 0.075, 0.11)]
 
@@ -38,7 +43,7 @@ def align(
     """
     counts = len(pair.source.radius), len(pair.target.radius)
     attempts = chain(hints, _attempts(pair, threads, trusted)) if min(counts) > 3 else iter(())
-    alignment = _first_region(pair, attempts, threads)
+    alignment = _first_region(pair, attempts, threads, trusted)
     if alignment.anchors:
         _spread(alignment)
     elif trusted or max(counts) <= _FEW_CELLS:
@@ -46,7 +51,7 @@ def align(
     return alignment
 
 
-def _first_region(pair: Pair, attempts: Iterator[Attempt], threads: int | None) -> Alignment:
+def _first_region(pair: Pair, attempts: Iterator[Attempt], threads: int | None, trusted: bool) -> Alignment:
     """The first region that has no rival or, failing that, the first one found."""
     alignment, guesses, ambiguous = Alignment(pair, LOOSE, threads), 0.0, []
     for number, (model, seeds) in enumerate(attempts):
@@ -55,10 +60,9 @@ def _first_region(pair: Pair, attempts: Iterator[Attempt], threads: int | None) 
         alignment.model, guesses = model, guesses + seeds.tried.sum()
         if not alignment.grow(seeds._replace(tried=np.full(len(seeds.tried), guesses)), _MARGIN, _PILOT):
             continue
-        anchors = alignment.anchored()
-        alignment.confidence /= 1 + alignment.rival_maps(anchors[sample(len(anchors), 5)])
-        if alignment.confidence == 1:
+        if (trusted and not number) or not alignment.is_ambiguous():
             return alignment
+        alignment.confidence = _AMBIGUOUS
         ambiguous.append(alignment)
         if len(ambiguous) > _MOST_AMBIGUOUS:
             break
@@ -69,13 +73,11 @@ def _first_region(pair: Pair, attempts: Iterator[Attempt], threads: int | None) 
 def _attempts(pair: Pair, threads: int | None, trusted: bool) -> Iterator[Attempt]:
     """Cheap guesses first: no movement, the middle of one section in the middle of the other, anywhere."""
     points, everyone = pair.source.tree.points, np.arange(len(pair.source.radius))
-    for count in (5, 24) if trusted else (5,):
+    for count, choices in ((6, 1), (24, 3)) if trusted else ((6, 1),):
         cells = everyone[sample(len(points), count)]
-        closest = nearest(pair.target.tree, points[cells] + pair.shift, 3).cell
-        yield (
-            LOOSE,
-            carried_to(pair, LOOSE, cells, closest, np.tile(np.eye(len(pair.shift)), (len(cells), 1, 1))),
-        )
+        closest = nearest(pair.target.tree, points[cells] + pair.shift, choices).cell
+        unmoved = np.tile(np.eye(len(pair.shift)), (len(cells), 1, 1))
+        yield LOOSE, carried_to(pair, LOOSE, cells, closest, unmoved)
 
     middle, other_middle = _outwards(points, 480), _outwards(pair.target.tree.points, 1200)
     for ours, theirs in ((4, 40), (16, 400)):
@@ -96,8 +98,10 @@ def _attempts(pair: Pair, threads: int | None, trusted: bool) -> Iterator[Attemp
     yield from anywhere(SHARP, spread[::3])
     # Where half of the cells end at each cut, only one in hundreds makes a good seed.
     yield from thread_map(in_the_middle, range(turns), threads)
-    yield from anywhere(_NOISY[0], spread[1::3])
-    yield from anywhere(_NOISY[1], spread[2::3])
+    # These cost the most, so a large section, whose middle has had its chance, gets fewer.
+    step = 3 * min(1 + len(whole.cell) // 8192, 6)
+    yield from anywhere(_NOISY[0], spread[1::step])
+    yield from anywhere(_NOISY[1], spread[2::step])
 
 
 def _outwards(points: Floats, count: int) -> Indices:
@@ -111,26 +115,33 @@ def _outwards(points: Floats, count: int) -> Indices:
 def _spread(alignment: Alignment) -> None:
     """From the pilot region to all that can be matched."""
     anchors = alignment.anchored()
-    _widen_if_hard(alignment)
-    alignment.resume(anchors[sample(len(anchors), 32)], 0.0)
-    _widen_if_hard(alignment)
-    if alignment.pair.neighbours.shape[1] <= NEIGHBOURS:
-        adopt_orphans(alignment)
-        return
-    # The model and the anchors improve each other.
-    for turn in range(4):
-        before = alignment.anchors
-        alignment.model = fit_flexibility(alignment.pair, alignment.maps, alignment.model)
-        alignment.review.forget()
-        adopt_orphans(alignment)
-        if turn and alignment.anchors < 1.02 * before:
-            return
-
-
-def _widen_if_hard(alignment: Alignment) -> None:
     spacing = alignment.pair.source.spacing
-    usual = math.exp(np.log(spacing[sample(len(spacing), 64)]).mean())
-    if alignment.model.continuing < 0.65 or alignment.model.noise > 0.06**2 * usual:
+    noisy = 0.06**2 * math.exp(np.log(spacing[sample(len(spacing), 64)]).mean())
+    _widen_if_hard(alignment, noisy)
+    alignment.resume(anchors[sample(len(anchors), 32)], 0.0)
+    _widen_if_hard(alignment, noisy)
+    left = adopt_orphans(alignment)
+    if alignment.pair.neighbours.shape[1] <= NEIGHBOURS and left < _MANY_ORPHANS * len(
+        alignment.maps.partner
+    ):
+        return
+    # Growth may have stopped where the tissue bends more than expected. Suppler maps cross such places.
+    idle = 0
+    for flexibility in _FLEXIBILITIES:
+        before = np.count_nonzero(alignment.maps.partner >= 0)
+        alignment.refit(flexibility)
+        if not adopt_orphans(alignment):
+            break
+        idle = idle + 1 if np.count_nonzero(alignment.maps.partner >= 0) < 1.01 * before else 0
+        if idle == _PATIENCE:
+            break
+    alignment.model = fit_flexibility(alignment.pair, alignment.maps, alignment.model)
+    alignment.review.forget()
+    alignment.move_anchors()
+
+
+def _widen_if_hard(alignment: Alignment, noisy: float) -> None:
+    if alignment.model.continuing < 0.65 or alignment.model.noise > noisy:
         alignment.pair = widen(alignment.pair, alignment.threads)
 
 
@@ -142,6 +153,7 @@ def _assume_aligned(alignment: Alignment, trusted: bool) -> None:
     offers.variance[:] = LOOSE.relative_noise * pair.source.spacing
     offers.target[:] = found.cell
     offers.terms[..., DISTANCE] = found.squared_distance / offers.variance[:, None]
+    offers.terms[..., ROOM] = 1 / LOOSE.relative_noise
     offers.terms[..., HEIGHT] = (2 * math.pi * LOOSE.relative_noise) ** (-dimensions / 2)
     alignment.review.jacobian[:] = np.eye(dimensions)
     if not trusted:

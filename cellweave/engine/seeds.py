@@ -291,6 +291,8 @@ def _look_up(
         seed, b, c = queries.row[triplet, 0], queries.row[triplet, 1 + swap], queries.row[triplet, 2 - swap]
         a, sides = ours.cell[seed], queries.sides[triplet]
         ab, ac, bc = sides[swap], sides[1 - swap], sides[2]
+        if ab * ac * bc == 0:
+            continue
         noise = 2 * variance_at(model, pair.source.spacing[a])
         weights = (
             1 / (noise + _STRETCH * ab * ab),

@@ -11,7 +11,7 @@ import numpy as np
 
 from cellweave._runtime import helper, kernel, run_chunks
 from cellweave.engine.graph import Floats, Indices
-from cellweave.engine.vectors import Axes, Vector, load, squared_distance
+from cellweave.engine.vectors import Axes, Vector, load, squared_distance, unsigned
 
 LEAF_SIZE = 16
 BEGIN, END, AFTER, PARENT = range(4)
@@ -67,7 +67,7 @@ def neighbours(
     """The nearest other points of each point, or of those listed in `of`. All indices are in tree order."""
     cells = np.arange(len(tree.points), dtype=np.int32) if of is None else of.astype(np.int32, copy=False)
     found = _no_neighbours(len(cells), count)
-    run_chunks(_neighbours, len(cells), tree, cells, found, threads=threads)
+    run_chunks(_neighbours, len(cells), tree, cells, found, threads=threads, grain=512)
     return found
 
 
@@ -160,21 +160,34 @@ def _fit_boxes(tree: Tree) -> None:
 
 
 @helper
+def _clip(value: float, low: float, high: float) -> float:
+    """`min` and `max` take care over NaN, which costs more here than the rest of the search."""
+    value = value if value > low else low
+    return value if value < high else high
+
+
+@helper
 def _gap(tree: Tree, node: int, point: Vector) -> float:
     """Squared distance from a point to a node's box."""
-    total = 0.0
-    for axis in range(len(tree.axes)):
-        gap = max(tree.low[node, axis] - point[axis], point[axis] - tree.high[node, axis], 0.0)
-        total += gap * gap
-    return total
+    low, high = load(tree.low, node, tree.axes), load(tree.high, node, tree.axes)
+    closest = (
+        _clip(point[0], low[0], high[0]),
+        _clip(point[1], low[1], high[1]),
+        _clip(point[2], low[2], high[2]),
+    )
+    return squared_distance(point, closest, tree.axes)
 
 
 @helper
 def _holds_ball(tree: Tree, node: int, point: Vector, squared_radius: float) -> bool:
-    margin = np.inf
+    inside = True
     for axis in range(len(tree.axes)):
-        margin = min(margin, point[axis] - tree.low[node, axis], tree.high[node, axis] - point[axis])
-    return margin * abs(margin) >= squared_radius
+        below, above = (
+            point[axis] - tree.low[unsigned(node), axis],
+            tree.high[unsigned(node), axis] - point[axis],
+        )
+        inside &= (below * abs(below) >= squared_radius) & (above * abs(above) >= squared_radius)
+    return inside
 
 
 @helper
@@ -199,17 +212,19 @@ def search(
     searched, node, stop = start, start, tree.nodes[start, AFTER]
     while True:
         while node < stop:
-            after = tree.nodes[node, AFTER]
+            entry = tree.nodes[unsigned(node)]
+            after = entry[AFTER]
             if _gap(tree, node, point) >= limit:
                 node = after
                 continue
             if after == node + 1:
-                for i in range(tree.nodes[node, BEGIN], tree.nodes[node, END]):
+                for i in range(entry[BEGIN], entry[END]):
                     distance = squared_distance(load(tree.points, i, tree.axes), point, tree.axes)
                     if distance < limit and i != skip:
                         slot = min(found, last)
-                        while slot > 0 and distances[slot - 1] > distance:
-                            cells[slot], distances[slot] = cells[slot - 1], distances[slot - 1]
+                        while slot > 0 and distances[unsigned(slot - 1)] > distance:
+                            here, before = unsigned(slot), unsigned(slot - 1)
+                            cells[here], distances[here] = cells[before], distances[before]
                             slot -= 1
                         cells[slot], distances[slot] = i, distance
                         found += 1

@@ -5,6 +5,7 @@ of dimensions; in the plane the third component is a constant zero that the comp
 """
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -19,8 +20,15 @@ IDENTITY = ((1.0, 0.0, 0.0), (0.0, 1.0, 0.0), (0.0, 0.0, 1.0))
 
 
 @helper
+def unsigned(index: int) -> Any:
+    """An index that is known not to be negative, which spares Numba's test for counting from the end."""
+    return np.uintp(index)
+
+
+@helper
 def load(rows: np.ndarray, row: int, axes: Axes) -> Vector:
-    return rows[row, 0], rows[row, 1], rows[row, 2] if len(axes) == 3 else 0.0
+    at = unsigned(row)
+    return rows[at, 0], rows[at, 1], rows[at, 2] if len(axes) == 3 else 0.0
 
 
 @helper
@@ -32,7 +40,7 @@ def store(rows: np.ndarray, row: int, axes: Axes, v: Vector) -> None:
 
 @helper
 def load_matrix(matrices: np.ndarray, row: int, axes: Axes) -> Matrix:
-    m = matrices[row]
+    m = matrices[unsigned(row)]
     return load(m, 0, axes), load(m, 1, axes), load(m, 2, axes) if len(axes) == 3 else ZERO
 
 
