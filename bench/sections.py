@@ -1,0 +1,205 @@
+"""Serial sections: accuracy, speed and memory beside trackpy, LapTrack and pylibmgm.
+
+python -m bench.sections [accuracy] [thick] [speed] [real] [stages] [command]
+"""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bench import section_peers as peers
+from bench.harness import SHARED, case_maker, markdown_table, peak_memory, timed, warm_time
+from cellweave import link_sections
+from cellweave.engine import Cells, match
+from cellweave.evaluation.tissue import THICK, simulate_tissue
+
+Row = dict[str, Any]
+SEEDS = range(20, 25)
+RADII = (4, 6, 8, 12, 16, 24, 32)
+CREDIT = "Real outlines: Ultraplex sections by Karami, Hamzehei, Arce, Raimondi, Ostroff and Nabavi (MIT)."
+
+
+def as_cells(table: pd.DataFrame) -> Cells:
+    return Cells(table[["y", "x"]].to_numpy(), table["area"].to_numpy())
+
+
+def tissue(cells: int, **damage: Any) -> tuple[list[Cells], list[Cells], set[tuple[int, int]]]:
+    """A simulated pair as given and perfectly aligned, and its true links."""
+    made = simulate_tissue(cells, 2, **damage)
+    given = [as_cells(made.cells[made.rows(frame)]) for frame in (0, 1)]
+    aligned = [Cells(made.aligned[made.rows(frame)]) for frame in (0, 1)]
+    return given, aligned, set(zip(made.links.source_label - 1, made.links.target_label - 1, strict=True))
+
+
+def ours(source: Cells, target: Cells) -> peers.Links:
+    found = match(source, target)
+    return found.source, found.target
+
+
+def f1(links: peers.Links, truth: set[tuple[int, int]]) -> float:
+    return (
+        2
+        * len(truth.intersection(zip(*(rows.tolist() for rows in links), strict=True)))
+        / (len(truth) + len(links[0]))
+    )
+
+
+def link_table(cells: pd.DataFrame, link: Any) -> pd.DataFrame:
+    parts = []
+    for (t, first), (u, second) in pairwise(cells.groupby("frame")):
+        source, target = link(as_cells(first), as_cells(second))
+        labels = {
+            "source_label": first.label.to_numpy()[source],
+            "target_label": second.label.to_numpy()[target],
+        }
+        parts.append(pd.DataFrame({"source_frame": t, "target_frame": u, **labels}))
+    return pd.concat(parts)
+
+
+def accuracy() -> Iterator[Row]:
+    """Link F1 on the real outlines. Peers get the first seed, and their best radius on its truth."""
+    from trackpy import SubnetOversizeException
+
+    cases = case_maker("section_cases")
+    for name in [*cases.CASES, "posed, no sizes"]:
+        made = [cases.make(name.split(",")[0], seed)[:2] for seed in SEEDS[: 1 if name == "given" else None]]
+        scores, sure = [], []
+        for cells, truth in made:
+            links = link_sections(cells.drop(columns="area") if "," in name else cells).links
+            scores.append(cases.score(truth, links))
+            sure.append(cases.score(truth, links[links.probability >= 0.99]))
+        row = {
+            "case": name,
+            "mean F1": np.mean([s["f1"] for s in scores]),
+            "lowest": min(s["f1"] for s in scores),
+        }
+        row["lowest bridge F1"] = min(s["bridge_f1"] for s in scores) if name == "dirty" else None
+        row["p ≥ .99: precision, recall"] = ", ".join(
+            f"{min(s[k] for s in sure):.3f}" for k in ("precision", "recall")
+        )
+        cells, truth = made[0]
+        for peer, link in (("trackpy", peers.trackpy_links), ("LapTrack", peers.laptrack_links)):
+            row[peer] = 0.0
+            for radius in RADII:
+                with suppress(SubnetOversizeException):
+                    score = cases.score(truth, link_table(cells, partial(link, radius=radius)))
+                    row[peer] = max(row[peer], score["f1"])
+        yield row
+
+
+def thick() -> Iterator[Row]:
+    """Half of the cells end at each cut. Ours are turned, mirrored and warped; the oracle's are aligned."""
+    for warp, jitter in ((0.5, 0.05), (0.5, 0.15), (1.0, 0.05), (1.0, 0.15)):
+        scores = []
+        for seed in range(20, 30):
+            damage = {"thickness": THICK, "turn": True, "mirror": 0.3, "warp": warp, "jitter": jitter}
+            given, aligned, truth = tissue(1000, seed=seed, **damage)
+            oracle = [
+                f1(peers.mutual_nearest_links(*aligned, radius), truth) for radius in (np.inf, 3, *RADII)
+            ]
+            scores.append((f1(ours(*given), truth), oracle[0], max(oracle)))
+        mean = np.mean(scores, axis=0)
+        yield {"warp": warp, "jitter": jitter, "mean F1": mean[0], "lowest": np.min(scores, axis=0)[0]} | {
+            "mutual nearest": mean[1],
+            "with the best radius": mean[2],
+        }
+
+
+def speed() -> Iterator[Row]:
+    """Warm calls. Peers get aligned sections and a radius of three times the noise."""
+    for cells in (10**3, 10**4, 10**5, 10**6):
+        (given, _, truth), (turned, _, turned_truth) = tissue(cells), tissue(cells, turn=True)
+        rows = np.array(sorted(truth)).T
+        radius = 3 * np.sqrt(((given[0].points[rows[0]] - given[1].points[rows[1]]) ** 2).sum(axis=1).mean())
+        calls = {
+            "aligned": (partial(ours, *given), truth),
+            "turned": (partial(ours, *turned), turned_truth),
+            "trackpy": (partial(peers.trackpy_links, *given, radius), truth),
+        }
+        if cells <= 10**4:  # Its distance matrix is dense.
+            calls["LapTrack"] = partial(peers.laptrack_links, *given, radius), truth
+        row: Row = {"cells": f"{cells:,}"}
+        for name, (call, true) in calls.items():
+            seconds, links = timed(call) if cells == 10**6 else warm_time(call, repeats=30, budget=1.0)
+            row[f"{name}, ms"], row[f"{name} F1"] = seconds * 1e3, f1(links, true)
+        yield row
+
+
+def real() -> Iterator[Row]:
+    """The eight real pairs as published. pylibmgm's time is its solver's, without building the model."""
+    cases = case_maker("section_cases")
+    cells, truth, _ = cases.make("given")
+    linkers = {"Cellweave": lambda a, b: warm_time(partial(ours, a, b))}
+    for count in (4, 12):
+        linkers[f"pylibmgm, {count} candidates"] = lambda a, b, count=count: timed(
+            partial(peers.pylibmgm_links, peers.pylibmgm_model(a, b, 14.0, count))
+        )
+    for name, linker in linkers.items():
+        times: list[float] = []
+
+        def link(
+            source: Cells, target: Cells, linker: Any = linker, times: list[float] = times
+        ) -> peers.Links:
+            seconds, links = linker(source, target)
+            times.append(seconds)
+            return links
+
+        score = cases.score(truth, link_table(cells, link))
+        yield {"linker": name, "ms a pair": np.mean(times) * 1e3, "F1": score["f1"]}
+
+
+def _stage_times(source: Cells, target: Cells) -> Row:
+    match(*tissue(1000, turn=True, tears=1)[0])
+    marks = [("", time.perf_counter())]
+    found = match(source, target, on_stage=lambda name, _: marks.append((name, time.perf_counter())))
+    row = {name: round((end - begin) * 1e3) for (_, begin), (name, end) in pairwise(marks)}
+    return row | {"total, ms": sum(row.values()), "links": len(found.source)}
+
+
+def stages() -> Iterator[Row]:
+    """Milliseconds a stage, and the peak memory of the whole process."""
+    rng, turn = np.random.default_rng(0), np.array([[0.6, 0.8], [-0.8, 0.6]])
+    for cells in (10**5, 10**6):
+        clusters = rng.random((cells // 100, 2)).repeat(100, axis=0) * cells**0.5 + rng.normal(
+            0, 0.5, (cells, 2)
+        )
+        inputs = {
+            "turned": tissue(cells, turn=True)[0],
+            "clustered": [Cells(clusters), Cells(clusters @ turn + rng.normal(0, 0.002, (cells, 2)))],
+            "unrelated": [Cells(rng.random((cells, 2))) for _ in range(2)],
+        }
+        for name, pair in inputs.items():
+            megabytes, row = peak_memory(_stage_times, *pair)
+            yield {"input": f"{cells:,} {name}", **row, "peak MB": round(megabytes)}
+
+
+def command() -> Iterator[Row]:
+    """`cellweave sections` on the nine ROI sets, into a fresh folder each time."""
+    files = sorted((SHARED / "data/ultraplex").glob("*_rois.zip"))
+    with tempfile.TemporaryDirectory() as folder:
+        for number, run in enumerate(("first, compiling", "second", "third")):
+            words = [sys.executable, "-m", "cellweave", "sections", *files, "-o", f"{folder}/{number}"]
+            settings = os.environ | {"NUMBA_CACHE_DIR": f"{folder}/kernels"}
+            seconds = timed(partial(subprocess.run, words, env=settings, capture_output=True, check=True))[0]
+            yield {"run": run, "seconds": seconds}
+
+
+def main() -> None:
+    parts = {part.__name__: part for part in (accuracy, thick, speed, real, stages, command)}
+    for name in sys.argv[1:] or parts:
+        print(f"## {name}\n\n{parts[name].__doc__}\n\n{markdown_table(parts[name]())}\n", flush=True)
+    print(CREDIT)
+
+
+if __name__ == "__main__":
+    main()
