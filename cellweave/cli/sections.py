@@ -9,7 +9,7 @@ from cellweave.cli.work_options import add_work_arguments, work_options
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_linking_arguments(parser)
-    add_work_arguments(parser)
+    add_work_arguments(parser, "in the result folder")
 
 
 def run(arguments: argparse.Namespace) -> None:

@@ -10,11 +10,9 @@ from typing import Any
 from cellweave.errors import InputError, MissingExtraError
 
 
-def add_work_arguments(parser: argparse.ArgumentParser) -> None:
+def add_work_arguments(parser: argparse.ArgumentParser, default_store: str) -> None:
     parser.add_argument("--scheduler", metavar="ADDRESS", help="run on the workers of this Dask scheduler")
-    what = (
-        "keep finished work here, so that a rerun computes only what is new (default: in the result folder)"
-    )
+    what = f"keep finished work here, so that a rerun computes only what is new (default: {default_store})"
     parser.add_argument("--store", type=Path, metavar="DIR", help=what)
 
 

@@ -162,7 +162,7 @@ class _TableFrames(Frames):
         return Frame(self.numbers[index], self.cells(index), None, self._image(index), None, self.spacing)
 
 
-class _MaskFrames(Frames):
+class MaskFrames(Frames):
     kind = "masks"
     has_masks = True
     masks: Masks
@@ -174,16 +174,20 @@ class _MaskFrames(Frames):
 
     def cells(self, index: int) -> pd.DataFrame:
         if index not in self._tables:
-            self._tables[index] = pd.DataFrame(measure_section(*self._planes(index)))
+            self._tables[index] = pd.DataFrame(measure_section(*self.planes(index)))
         return self._tables[index]
 
     def measure(self, runner: Runner, progress: bool = False) -> None:
         left = [index for index in range(len(self)) if index not in self._tables]
-        records = runner.map(measure_section, map(self._planes, left), len(left))
+        records = runner.map(measure_section, map(self.planes, left), len(left))
         for record, index in zip(progress_bar(records, len(left), "Measuring", progress), left, strict=True):
-            self._tables[index] = pd.DataFrame(record)
+            self.keep(index, record)
 
-    def _planes(self, index: int) -> tuple[MaskPlane, Plane | None]:
+    def keep(self, index: int, columns: dict[str, np.ndarray]) -> None:
+        """Take a frame's table from whatever measured it."""
+        self._tables[index] = pd.DataFrame(columns)
+
+    def planes(self, index: int) -> tuple[MaskPlane, Plane | None]:
         return self.masks.plane(index), self.images.plane(self._image_index[index]) if self.images else None
 
     def _attach(self, images: Any) -> None:
@@ -193,12 +197,17 @@ class _MaskFrames(Frames):
             self.thickness = self.images.depth
 
     def _read(self, index: int) -> Frame:
-        labels, pixels = self._planes(index)
-        check_shapes(labels, pixels)
-        mask, image = labels.read(), None if pixels is None else pixels.read()
-        regions = measure(mask, image)
-        self._tables[index] = cells = pd.DataFrame(cell_columns(regions, labels))
-        return Frame(index, cells, mask, image, regions, self.spacing)
+        frame = read_frame(index, *self.planes(index), self.spacing)
+        self._tables[index] = frame.cells
+        return frame
+
+
+def read_frame(number: int, labels: MaskPlane, pixels: Plane | None, spacing: tuple[float, ...]) -> Frame:
+    """Read a mask and its image whole, and measure them."""
+    check_shapes(labels, pixels)
+    mask, image = labels.read(), None if pixels is None else pixels.read()
+    regions = measure(mask, image)
+    return Frame(number, pd.DataFrame(cell_columns(regions, labels)), mask, image, regions, spacing)
 
 
 class _RoiFrames(Frames):
@@ -273,13 +282,13 @@ def _open(inputs: Any) -> Frames:
         )
     if isinstance(inputs, list | tuple) and all(map(_is_table, inputs)):
         return _TableFrames(*read_cells(list(map(_as_table, inputs))), [])
-    return _MaskFrames(open_masks(inputs))
+    return MaskFrames(open_masks(inputs))
 
 
 def _open_files(files: list[Path]) -> Frames:
     if kind_of(files[0]) == "tables":
         return _TableFrames(*read_cells(files, in_order=isinstance(files, Ordered)), files)
-    return _RoiFrames(files) if kind_of(files[0]) == "rois" else _MaskFrames(open_masks(Ordered(files)))
+    return _RoiFrames(files) if kind_of(files[0]) == "rois" else MaskFrames(open_masks(Ordered(files)))
 
 
 def _open_sheet(path: Path) -> Frames:

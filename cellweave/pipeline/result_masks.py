@@ -61,7 +61,7 @@ class ResultMasks:
         return relabel(mask, self._cells["label"].to_numpy()[rows], values[rows])
 
     def centroids(self) -> np.ndarray:
-        """Each cell's position in its mask's pixels. Every mask is checked, by tile, and `extents` is filled."""
+        """Each cell's position in its mask's pixels. This checks every mask, and fills `extents`."""
 
         def locate(index: int) -> np.ndarray:
             mask, cells = self.plane(index), self._cells.iloc[self.rows(index)]

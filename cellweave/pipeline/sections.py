@@ -15,6 +15,7 @@ from cellweave.pipeline.linking import run_linker
 from cellweave.pipeline.pairs import as_match, link_pair
 from cellweave.pipeline.progress import progress_bar
 from cellweave.pipeline.runner import Runner
+from cellweave.pipeline.stacked import part_stacked
 from cellweave.pipeline.tracks import Tracks
 
 
@@ -81,16 +82,20 @@ def link_frames(
     pairs = dict(zip(spans, link(spans, "Linking"), strict=True))
     linked = time.perf_counter()
     bridges = bridge_gaps(counts, pairs, link)
+    found = pairs | bridges
+    sizes = [Frame(index, frames.cells(index)).size for index in range(len(frames))]
+    if frames.ndim == 2 and all(size is not None for size in sizes):
+        found = part_stacked(sizes, found)  # type: ignore[arg-type]
     timings = {"read": read - start, "link": linked - read, "bridge": time.perf_counter() - linked}
 
     cells = frames.table()
     run = {
         "mode": "sections",
         **frames.describe(),
-        "pairs": [_describe(frames.numbers, counts, span, found) for span, found in pairs.items()],
+        "pairs": [_describe(frames.numbers, counts, span, found[span]) for span in pairs],
         "timings": timings,
     }
-    return Tracks.from_links(cells, _link_table(cells, counts, pairs | bridges), run)
+    return Tracks.from_links(cells, _link_table(cells, counts, found), run)
 
 
 def _describe(numbers: list[int], counts: list[int], span: Span, found: Match) -> dict[str, Any]:

@@ -13,8 +13,13 @@ from cellweave.engine.cells import Cells
 from cellweave.engine.motion.lineage import Lineage, track
 from cellweave.engine.motion.timeline import Embeddings, Overlap, Priors, Snapshot
 from cellweave.features.overlap import overlaps
-from cellweave.pipeline.frames import Frame, Frames, open_frames
+from cellweave.io.masks import MaskPlane
+from cellweave.io.planes import Plane
+from cellweave.io.store import Record
+from cellweave.pipeline.frames import Frame, Frames, MaskFrames, open_frames, read_frame
+from cellweave.pipeline.linking import run_linker
 from cellweave.pipeline.progress import progress_bar
+from cellweave.pipeline.runner import Runner
 from cellweave.pipeline.tracks import Tracks
 
 _LEAST_LINKED_SHARE = 0.1
@@ -28,26 +33,26 @@ def link_timelapse(
     registration: Any = None,
     spacing: Sequence[float] | None = None,
     threads: int | None = None,
+    scheduler: Any = None,
+    store: Any = None,
     progress: bool = False,
 ) -> Tracks:
     """Track moving and dividing cells, given as a table, label images or paths.
 
     `images` adds each cell's brightness as a cue, and `embed` a learnt appearance. `registration` says where
     the cells of one frame are expected in the next. `spacing` is a pixel's size along (z,) y, x.
+    `scheduler` and `store` are as in `link_sections`, and serve the measuring of label images.
     """
-    frames = open_frames(cells, images=images, spacing=spacing)
-    priors = None
-    if registration is not None:
-        from cellweave.pipeline.register import as_priors
-
-        priors = as_priors(registration, frames)
-    if embed:
-        from cellweave.pipeline.embedding import link_with_embeddings
-
-        return link_with_embeddings(
-            link_frames, frames, embed, priors=priors, threads=threads, progress=progress
-        )
-    return link_frames(frames, priors=priors, threads=threads, progress=progress)
+    return run_linker(
+        link_frames,
+        open_frames(cells, images=images, spacing=spacing),
+        embed=embed,
+        registration=registration,
+        threads=threads,
+        scheduler=scheduler,
+        store=store,
+        progress=progress,
+    )
 
 
 def link_frames(
@@ -55,6 +60,7 @@ def link_frames(
     *,
     embeddings: Embeddings | None = None,
     priors: Priors | None = None,
+    runner: Runner | None = None,
     threads: int | None = None,
     progress: bool = False,
 ) -> Tracks:
@@ -64,7 +70,9 @@ def link_frames(
         cells = frames.table()
         snapshots = list(_table_snapshots(frames, cells))
     else:
-        snapshots = list(progress_bar(_measure(frames, threads), len(frames), "Measuring", progress))
+        snapshots = list(
+            progress_bar(_measure(frames, runner or Runner(threads)), len(frames), "Measuring", progress)
+        )
         cells = frames.table()
     measured = time.perf_counter()
     lineage = track(
@@ -100,9 +108,44 @@ def _frame_rows(numbers: list[int], cells: pd.DataFrame) -> list[slice]:
     return [slice(*ends) for ends in pairwise([*np.searchsorted(cells["frame"], numbers), len(cells)])]
 
 
-def _measure(frames: Frames, threads: int | None) -> Iterator[Snapshot]:
-    read = thread_map(frames.__getitem__, range(len(frames)), threads)
-    return thread_map(_snapshot, pairwise(chain([None], read)), threads)
+def _measure(frames: Frames, runner: Runner) -> Iterator[Snapshot]:
+    if isinstance(frames, MaskFrames) and (runner.cluster or runner.store):
+        return _measure_apart(frames, runner)
+    read = thread_map(frames.__getitem__, range(len(frames)), runner.threads)
+    return thread_map(_snapshot, pairwise(chain([None], read)), runner.threads)
+
+
+def _measure_apart(frames: MaskFrames, runner: Runner) -> Iterator[Snapshot]:
+    """Each frame is a job of its own, which reads the mask before it a second time."""
+    jobs = (
+        (frames.masks.plane(index - 1) if index else None, *frames.planes(index), frames.spacing)
+        for index in range(len(frames))
+    )
+    for index, record in enumerate(runner.map(measure_step, jobs, len(frames))):
+        columns = {name: column for name, column in record.items() if not name.startswith("_")}
+        frames.keep(index, columns)
+        frame = Frame(index, frames.cells(index), spacing=frames.spacing)
+        overlap = [record[key] for name in Overlap._fields if (key := f"_overlap_{name}") in record]
+        extras = {name: record[f"_{name}"] for name in Snapshot._fields if f"_{name}" in record}
+        yield _snapshot((None, frame))._replace(overlap=Overlap(*overlap) if overlap else None, **extras)
+
+
+def measure_step(
+    before: MaskPlane | None,
+    mask: MaskPlane,
+    image: Plane | None,
+    spacing: tuple[float, ...],
+    *,
+    threads: int | None,
+) -> Record:
+    """A frame's table, and under names that start with _ the arrays of its snapshot."""
+    frame = read_frame(0, mask, image, spacing)
+    snapshot = _snapshot((before and read_frame(0, before, None, spacing), frame))
+    arrays = snapshot._asdict()
+    if snapshot.overlap is not None:
+        arrays |= {f"overlap_{name}": part for name, part in snapshot.overlap._asdict().items()}
+    record = {name: column.to_numpy() for name, column in frame.cells.items()}
+    return record | {f"_{name}": part for name, part in arrays.items() if isinstance(part, np.ndarray)}
 
 
 def _snapshot(pair: tuple[Frame | None, Any]) -> Snapshot:

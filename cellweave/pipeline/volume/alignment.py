@@ -1,9 +1,11 @@
-"""Align a stack from its links: place each section on the tracks so far, then remove the drift of all at once."""
+"""Align a stack from its links: place each section on the tracks so far, then remove the drift of all."""
 
+from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
+from scipy.spatial import KDTree
 
 from cellweave.pipeline.volume.drift import Sample, fit_rigid, remove_drift
 from cellweave.transforms import Transform, fit_transform
@@ -30,16 +32,17 @@ def align_stack(points: np.ndarray, bounds: np.ndarray, track: np.ndarray) -> St
     result = StackAlignment(
         [Transform()] * count, np.full(count, -1), np.zeros(count, bool), np.ones(count, int)
     )
-    as_given, fitted = _pair_misfits(sample)
+    length, noise, misfit = _pair_misfits(sample)
+    fitted = not _is_aligned(length, noise)
     places = np.full((sample.track.max(initial=0) + 1, 2), np.nan)
     # A section that fits both neighbours with one affine map is whole, and so is a good start.
     for reference in np.argsort(
-        np.append(fitted[:, 1], np.inf) + np.append(np.inf, fitted[:, 1]), kind="stable"
-    ):
+        np.append(misfit, np.inf) + np.append(np.inf, misfit), kind="stable"
+    ).tolist():
         if result.block[reference] < 0:
-            _grow_block(sample, int(reference), places, result)
-    if _is_aligned(as_given, fitted[:, 0]):
-        return result._replace(transforms=[Transform()] * count, pieces=np.ones(count, int))
+            _Block(sample, reference, places, result, fitted).grow()
+    if not fitted:
+        return result
     for block in np.unique(result.block[result.block >= 0]):
         _settle_block(sample, np.flatnonzero(result.block == block), result)
     return result
@@ -54,64 +57,66 @@ def _sample(points: np.ndarray, bounds: np.ndarray, track: np.ndarray) -> Sample
     return Sample(points[rows], np.searchsorted(rows, bounds), np.unique(track[rows], return_inverse=True)[1])
 
 
-def _pair_misfits(sample: Sample) -> tuple[np.ndarray, np.ndarray]:
-    """For each pair, its links' median length as given, and their median and 90th percentile once affine."""
-    as_given, fitted = np.full(len(sample.bounds) - 2, np.inf), np.full((len(sample.bounds) - 2, 2), np.inf)
+def _pair_misfits(sample: Sample) -> np.ndarray:
+    """For each pair: its links' length, how much neighbouring links differ, and the worst of an affine fit."""
+    misfits = np.full((3, len(sample.bounds) - 2), np.inf)
     for pair, (ours, theirs) in enumerate(pairwise(map(sample.rows, range(len(sample.bounds) - 1)))):
         _, i, j = np.intersect1d(sample.track[ours], sample.track[theirs], True, return_indices=True)
         if len(i) >= _FEWEST_LINKS:
             start, end = sample.points[ours][i], sample.points[theirs][j]
-            matrix = fit_affine(start, end, np.ones(len(i)))
-            as_given[pair] = np.median(np.hypot(*(end - start).T))
-            fitted[pair] = np.percentile(
-                np.hypot(*(start @ matrix[:, :2].T + matrix[:, 2] - end).T), [50, 90]
-            )
-    return as_given, fitted
+            matrix, shift = fit_affine(start, end, np.ones(len(i))), end - start
+            rest = end - start @ matrix[:, :2].T - matrix[:, 2]
+            local = (rest - rest[KDTree(start).query(start, 2)[1][:, 1]]) / np.sqrt(2)
+            lengths = np.linalg.norm([shift, local, rest], axis=2)
+            misfits[:, pair] = *np.median(lengths[:2], axis=1), np.percentile(lengths[2], 90)
+    return misfits
 
 
-def _is_aligned(as_given: np.ndarray, fitted: np.ndarray) -> bool:
+def _is_aligned(length: np.ndarray, noise: np.ndarray) -> bool:
     """Whether a fit would only follow the cells' own wandering, as in a block that was imaged whole."""
-    known = np.isfinite(as_given)
-    ratio = (as_given[known] + 1e-9) / (fitted[known] + 1e-9)
+    length, noise = length[np.isfinite(length)], noise[np.isfinite(length)] + 1e-9
     return bool(
-        known.any()
-        and np.median(ratio) < 1.4
-        and as_given[known].max() <= 4 * np.median(fitted[known]) + 1e-9
+        len(length)
+        and np.median(length / noise) < 1.25
+        and (length < 3 * np.maximum(noise, np.median(noise))).all()
     )
 
 
-def _grow_block(sample: Sample, reference: int, places: np.ndarray, result: StackAlignment) -> None:
-    """Fit each section to where its tracks are so far. No transforms are chained, so each has one step."""
-    rows, placed = sample.rows(reference), [reference]
-    places[sample.track[rows]] = sample.points[rows]
-    waiting = [
-        k
-        for k in np.argsort(np.abs(np.arange(len(result.block)) - reference), kind="stable")[1:]
-        if result.block[k] < 0
-    ]
-    while (
-        rows.stop > rows.start
-        and (left := [k for k in waiting if not _place(sample, k, places, result, placed)]) != waiting
-    ):
-        waiting = left
-    result.block[placed] = reference if len(placed) > 1 else -1
-    places[:] = np.nan
+@dataclass
+class _Block:
+    """Fits each section to where its tracks are so far. No transforms are chained, so each has one step."""
 
+    sample: Sample
+    reference: int
+    places: np.ndarray  # one a track; NaN before and after
+    result: StackAlignment
+    fitted: bool
 
-def _place(
-    sample: Sample, section: int, places: np.ndarray, result: StackAlignment, placed: list[int]
-) -> bool:
-    points, track = sample.points[sample.rows(section)], sample.track[sample.rows(section)]
-    known = ~np.isnan(places[track, 0])
-    if known.sum() < _FEWEST_LINKS:
-        return False
-    result.transforms[section] = transform = fit_transform(points[known], places[track[known]])
-    result.pieces[section] = transform.pieces
-    result.mirrored[section] = np.linalg.det(transform.steps[0].matrices[0, :, :2]) < 0
-    moved = transform(points)
-    places[track] = np.where(known[:, None], _NEWEST * moved + (1 - _NEWEST) * places[track], moved)
-    placed.append(section)
-    return True
+    def grow(self) -> None:
+        """Place every section that links reach from the reference."""
+        rows, block = self.sample.rows(self.reference), self.result.block
+        if rows.start == rows.stop:
+            return
+        self.places[self.sample.track[rows]] = self.sample.points[rows]
+        waiting = sorted(np.flatnonzero(block < 0).tolist(), key=lambda k: abs(k - self.reference))[1:]
+        while placed := list(filter(self._place, waiting)):
+            block[[self.reference, *placed]] = self.reference
+            waiting = [section for section in waiting if block[section] < 0]
+        self.places[:] = np.nan
+
+    def _place(self, section: int) -> bool:
+        rows, places = self.sample.rows(section), self.places
+        points, track = self.sample.points[rows], self.sample.track[rows]
+        known = ~np.isnan(places[track, 0])
+        if known.sum() < _FEWEST_LINKS:
+            return False
+        if self.fitted:
+            transform = fit_transform(points[known], places[track[known]])
+            self.result.transforms[section], self.result.pieces[section] = transform, transform.pieces
+            self.result.mirrored[section] = np.linalg.det(transform.steps[0].matrices[0, :, :2]) < 0
+            points = transform(points)
+        places[track] = np.where(known[:, None], _NEWEST * points + (1 - _NEWEST) * places[track], points)
+        return True
 
 
 def _settle_block(sample: Sample, sections: np.ndarray, result: StackAlignment) -> None:

@@ -41,7 +41,7 @@ def fit_rigid(source: np.ndarray, target: np.ndarray, mirrored: bool) -> np.ndar
     """The 2 x 3 turn and shift, after a mirroring if asked, that is least far from most of the points."""
     flip, weight = np.array([1, -1 if mirrored else 1]), np.ones(len(source))
     start, end = source * flip @ [1, 1j], target @ [1, 1j]
-    for _ in range(3):
+    for _ in range(8):
         centre, place = np.average(start, weights=weight), np.average(end, weights=weight)
         turn = np.exp(1j * np.angle(weight @ ((end - place) * (start - centre).conj())))
         weight = _trust(np.abs(turn * (start - centre) + place - end) ** 2)
@@ -146,7 +146,7 @@ def _link_equations(sample: Sample, placed: np.ndarray, modes: _Modes) -> tuple[
     lower, order = row >= column, np.argsort(pair, kind="stable")
     for links in np.split(order, np.flatnonzero(np.diff(pair[order])) + 1) if len(order) else ():
         first, second = divmod(pair[links[0]], count)
-        # Both ends are read at the link's middle. Otherwise shrinking the whole stack would shorten every link.
+        # Both ends are read at the link's middle. Otherwise shrinking the stack would shorten every link.
         basis = modes.at(placed[source[links]] + gap[links] / 2)
         weighted = basis.T * weight[links]
         block, force = weighted @ basis, weighted @ gap[links]

@@ -44,7 +44,7 @@ class Layout:
         return slice(*self.bounds[section : section + 2])
 
     def align(self, points: np.ndarray, track: np.ndarray, move: bool) -> StackAlignment:
-        """Transforms from each section's pixels to the volume's, which are square. Only `move` aligns them."""
+        """Transforms from each section's pixels to the volume's, which are square. `move` aligns them."""
         stretch = np.array(self.pixel) / min(self.pixel)
         found = align_stack(points * stretch, self.bounds, track)
         first = (

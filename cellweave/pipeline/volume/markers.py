@@ -45,7 +45,7 @@ def cell_geometry(
         "volume": np.bincount(cell, volume) + filled,
         "first_frame": ends["min"].to_numpy(),
         "last_frame": ends["max"].to_numpy(),
-        "profile_count": ends["size"].to_numpy(),
+        "section_count": ends["size"].to_numpy(),
         "min_probability": lowest,
     }
 

@@ -21,6 +21,7 @@ from cellweave.pipeline.volume.branches import join_branches
 from cellweave.pipeline.volume.flags import find_ruined, find_strays, find_swapped
 from cellweave.pipeline.volume.layout import Layout, lay_out
 from cellweave.pipeline.volume.markers import cell_geometry, marker_means
+from cellweave.report import write_report
 from cellweave.transforms import Transform
 
 KIND = "reconstruction"
@@ -35,6 +36,7 @@ class Reconstruction:
     sections: pd.DataFrame
     transforms: list[Transform]  # from each section's pixels to the volume's
     units: dict[str, Any]
+    tracks: Tracks
 
     def save(self, folder: PathLike, *, threads: int | None = None) -> None:
         """Write the tables and the transforms. They replace an earlier reconstruction and nothing else."""
@@ -43,6 +45,7 @@ class Reconstruction:
             write_result(stage, tables, {"mode": KIND, "markers": self.marker_names, **self.units}, threads)
             self.markers.to_parquet(stage / "markers.parquet", index=False)
             write_anndata(stage / "markers.h5ad", self.markers, self.marker_names)
+            write_report(self.tracks, stage / "report.html", self.markers)
             (stage / "transforms").mkdir()
             for frame, transform in zip(self.sections["frame"], self.transforms, strict=True):
                 transform.save(stage / "transforms" / f"frame_{frame:04}.npz")
@@ -88,6 +91,7 @@ def reconstruct(
         _describe_sections(tracks, layout, alignment, aligned),
         alignment.transforms,
         {"pixel_size": min(layout.pixel), "unit": layout.unit, "depth_unit": layout.depth_unit},
+        tracks,
     )
 
 

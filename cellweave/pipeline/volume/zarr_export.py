@@ -104,7 +104,7 @@ def _plan_timelapse(
 
 
 class _Writer:
-    """Each marker is a channel. With no images, the cells' silhouettes stand in, since labels need an image."""
+    """Each marker is a channel. Labels need an image, so the cells' silhouettes stand in for none."""
 
     def __init__(
         self, stage: Path, tracks: "Tracks", plan: _Plan, masks: ResultMasks, images: Images | None
