@@ -12,8 +12,8 @@ from cellweave.adapters.table import Mode, as_cells, check_mode
 from cellweave.engine import match
 from cellweave.pipeline.frame_cells import FrameCells
 
-# Rarer candidates only slow the solver.
-_LEAST_PROBABILITY = 1e-3
+# Keeps costs finite, and within a range that the host's own costs can outweigh.
+_LEAST_DOUBT = 1e-6
 
 
 def candidate_graph(
@@ -37,9 +37,8 @@ def candidate_graph(
     graph.add_nodes_from((row, {"t": time, "position": position}) for row, time, position in nodes)
     frames = FrameCells(cells, cells["frame"].unique().tolist())
     for source, target, probability in _candidates(frames, mode, threads):
-        kept = probability >= _LEAST_PROBABILITY
-        chance = probability[kept].clip(max=1 - _LEAST_PROBABILITY)
-        columns = rows[source[kept]], rows[target[kept]], probability[kept], np.log((1 - chance) / chance)
+        chance = probability.clip(_LEAST_DOUBT, 1 - _LEAST_DOUBT)
+        columns = rows[source], rows[target], probability, np.log((1 - chance) / chance)
         edges = zip(*(column.tolist() for column in columns), strict=True)
         graph.add_edges_from((a, b, {"probability": p, "cost": cost}) for a, b, p, cost in edges)
     return graph

@@ -1,5 +1,6 @@
 """Between napari's layers and ours: the cells of a layer, and the layers of a result."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -7,6 +8,7 @@ import pandas as pd
 from napari.layers import Labels, Points
 
 from cellweave.errors import InputError
+from cellweave.pipeline.forest import CellIndex
 from cellweave.pipeline.tracks import Tracks
 
 # A result's layers keep it in their metadata, under this key.
@@ -29,8 +31,17 @@ def placement(layer: Any) -> dict[str, Any]:
     return {name: getattr(layer, name) for name in ("scale", "translate", "rotate", "shear", "affine")}
 
 
-def positions(tracks: Tracks) -> np.ndarray:
-    return tracks.cells[["frame", *tracks.axes]].to_numpy(np.float64)
+def positions(tracks: Tracks, rows: Sequence[int] | None = None) -> np.ndarray:
+    cells = tracks.cells if rows is None else tracks.cells.take(rows)
+    return cells[["frame", *tracks.axes]].to_numpy(np.float64)
+
+
+def selected_cell(layer: Points) -> int:
+    """The selected point's row in the result, or -1. Points may have been added or deleted since."""
+    tracks, (point,) = layer.metadata[RESULT], layer.selected_data
+    frame, label = layer.data[[point], 0].astype(np.int64), layer.features["label"].to_numpy()[[point]]
+    row = int(CellIndex(tracks.cells).find(frame, label)[0])
+    return row if np.allclose(positions(tracks, [row]), layer.data[point]) else -1
 
 
 def dot_size(tracks: Tracks) -> float:

@@ -22,7 +22,15 @@ from qtpy.QtWidgets import (
 )
 
 from cellweave.errors import InputError
-from cellweave.napari.layers import RESULT, dot_size, layer_cells, placement, positions, result_layers
+from cellweave.napari.layers import (
+    RESULT,
+    dot_size,
+    layer_cells,
+    placement,
+    positions,
+    result_layers,
+    selected_cell,
+)
 from cellweave.napari.review import Review
 from cellweave.pipeline.corrections import changes
 from cellweave.pipeline.sections import link_sections
@@ -88,7 +96,7 @@ class LinkWidget(QWidget):
 
     def flip(self) -> None:
         if self.review is not None and self.review.link is not None and self._cells is not None:
-            source, target = (self._cells.data_to_world(self._cells.data[row]) for row in self.review.link)
+            source, target = map(self._cells.data_to_world, positions(self.review.tracks, self.review.link))
             at_source = np.isclose(self.viewer.dims.point[-len(source)], source[0])
             self._look_at(target if at_source else source)
 
@@ -104,8 +112,10 @@ class LinkWidget(QWidget):
         if len(self._cells.selected_data) != 1:
             self.status.setText(f"Select one point of {self._cells.name} first.")
             return
-        (row,) = self._cells.selected_data
-        if self._picked is None:
+        row = selected_cell(self._cells)
+        if row < 0:
+            self.status.setText("That point was added or moved, and is not a cell of the result.")
+        elif self._picked is None:
             self._picked = row
             self.status.setText("Now select its partner in another frame, and press again.")
         else:
@@ -173,6 +183,7 @@ class LinkWidget(QWidget):
         cells = next((layer for layer in reversed(layers) if layer.metadata.get(RESULT)), None)
         if cells is not self._cells:
             self._cells, self._picked = cells, None
+            self.status.clear()
             # On the layer, so that verdicts outlive a look at another result.
             self.review = cells and cells.metadata.setdefault("review", Review(cells.metadata[RESULT]))
         self.current.setText(
@@ -187,7 +198,7 @@ class LinkWidget(QWidget):
             self.viewer.layers.remove(_MARKS)
         if self.review is None or self.review.link is None or self._cells is None:
             return
-        ends, size = positions(self.review.tracks)[list(self.review.link)], dot_size(self.review.tracks)
+        ends, size = positions(self.review.tracks, self.review.link), dot_size(self.review.tracks)
         others = np.insert(self.review.counterparts(self.review.link), 0, ends[0, 0], axis=1)
         colours = [_SOURCE, _TARGET, _TARGET, *[_OTHER] * (len(others) - 1)]
         self.viewer.add_points(

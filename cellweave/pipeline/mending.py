@@ -4,13 +4,13 @@ The new solve sees positions and sizes alone, where the run may have seen masks,
 Taking all of it would undo what those had got right. Cells are rows of the result's table.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from cellweave.engine import Cells, Links, match
+from cellweave.engine import Links, match
 from cellweave.pipeline.bridges import Span
 from cellweave.pipeline.frame_cells import FrameCells
 from cellweave.pipeline.tracks import Tracks
@@ -18,7 +18,6 @@ from cellweave.pipeline.tracks import Tracks
 # Frames on either side, from which a time-lapse's motion is fitted again.
 _CONTEXT = 8
 _LEAST_BRIDGE = 0.7
-_LANDMARKS = 3
 
 
 def mend(
@@ -60,15 +59,12 @@ def _mend_pair(
 
     cells, first = [stack.cells(index) for index in span], stack.start[list(span)]
 
-    def solve(prior: np.ndarray | None = None, **constraints: np.ndarray) -> Links:
+    def solve(**constraints: np.ndarray) -> Links:
         local = {name: pairs[inside(pairs)] - first for name, pairs in constraints.items()}
-        found = match(*cells, prior=prior, threads=threads, **local)  # type: ignore[arg-type]
+        found = match(*cells, threads=threads, **local)  # type: ignore[arg-type]
         return Links(found.source + first[0], found.target + first[1], found.probability)
 
-    free = solve()
-    bound = solve(
-        _landmark_prior(cells, first, forced[inside(forced)], free, solve), forced=forced, forbidden=forbidden
-    )
+    free, bound = solve(), solve(forced=forced, forbidden=forbidden)
     # What the corrections did to the solve, which may be a whole region that had found no seed.
     moved = [_pairs(a)[~_among(_pairs(a), _pairs(b))] for a, b in ((free, bound), (bound, free))]
     own, held = inside(_pairs(links)), forced[~inside(forced)]
@@ -81,25 +77,6 @@ def _mend_pair(
     links = _splice(links, own, _take(bound, ~_touches(bound, held)), np.concatenate([upset, *moved]))
 
     return _revise(links, free, bound)
-
-
-def _landmark_prior(
-    cells: list[Cells],
-    first: np.ndarray,
-    forced: np.ndarray,
-    free: Links,
-    solve: Callable[[np.ndarray], Links],
-) -> np.ndarray | None:
-    """The affine map of the forced links, if it leads to most of them and the free solve does not."""
-    if len(forced) < _LANDMARKS or _among(forced, _pairs(free)).mean() > 0.5:
-        return None
-    points, (ours, theirs) = cells[0].points, (forced - first).T
-    start, end = points[ours], cells[1].points[theirs]
-    linear = np.linalg.lstsq(start - start.mean(axis=0), end - end.mean(axis=0))[0]
-    prior = (points - start.mean(axis=0)) @ linear + end.mean(axis=0)
-    guided = solve(prior)
-    agrees = _among(forced, _pairs(guided)).mean() > 0.5
-    return prior if agrees and len(guided.source) > len(free.source) / 2 else None
 
 
 def _revise(links: Links, free: Links, bound: Links) -> Links:

@@ -10,7 +10,8 @@ from cellweave._version import __version__
 
 DOUBTFUL_BELOW = 0.9
 MOST_CELLS = 1_200_000
-_LISTED_LINKS = 200
+_AMBIGUOUS_BELOW = 0.5
+_LISTED_LINKS, _LISTED_PAIRS = 200, 30
 _LINEAGES, _LINEAGE_TRACKS = 40, 3000
 _MARKER_ROWS, _MARKER_COLUMNS = 200, 60
 _CONTINUES, _CONTINUED = 1, 2
@@ -50,7 +51,28 @@ def totals(result: Result) -> dict[str, int]:
     }
 
 
-def frame_names(run: dict[str, Any]) -> dict[int, str]:
+def warnings(result: Result) -> list[str]:
+    """The pairs that failed or cannot be trusted, in words."""
+    names, pairs, lines = _frame_names(result.run), result.run.get("pairs", []), []
+
+    def name(number: int) -> str:
+        return f"frame {number} ({names[number]!r})" if number in names else f"frame {number}"
+
+    failed = [pair for pair in pairs if not pair.get("linked", True)]
+    unsure = [pair for pair in pairs if pair.get("linked") and pair.get("confidence", 1) < _AMBIGUOUS_BELOW]
+    ambiguous = "The links from {} to {} are ambiguous: the cells fit in several ways, as on a lattice."
+    for found, text in (failed, "Could not link {} to {}."), (unsure, ambiguous):
+        lines += [
+            text.format(name(p["source_frame"]), name(p["target_frame"])) for p in found[:_LISTED_PAIRS]
+        ]
+        if len(found) > _LISTED_PAIRS:
+            lines.append(f"The same holds for {len(found) - _LISTED_PAIRS:,} more pairs.")
+    if unsure:
+        lines.append("Appearance (--embed), a registration or forced links can settle an ambiguous pair.")
+    return lines if len(result.frames) != 1 else ["The input holds one frame, so there was nothing to link."]
+
+
+def _frame_names(run: dict[str, Any]) -> dict[int, str]:
     """Each frame's file name, where a file is a frame."""
     files = run.get("inputs", [])
     if len(files) > 1 and run.get("frames") == list(range(len(files))):
@@ -67,7 +89,7 @@ def doubtful_links(result: Result, most: int | None = None) -> np.ndarray:
 
 def describe(result: Result, markers: pd.DataFrame | None) -> dict[str, Any]:
     """Everything but the cells, as JSON can hold it. Only the names of files are given, not their folders."""
-    run, names, links = result.run, frame_names(result.run), result.links
+    run, names, links = result.run, _frame_names(result.run), result.links
     timelapse = run.get("mode") == "timelapse"
     return {
         "version": __version__,
@@ -75,6 +97,7 @@ def describe(result: Result, markers: pd.DataFrame | None) -> dict[str, Any]:
         "projected": "z" in result.cells,
         "inputs": [Path(file["path"]).name for file in run.get("inputs", [])],
         "totals": totals(result),
+        "warnings": warnings(result),
         "doubtfulBelow": DOUBTFUL_BELOW,
         "origin": _origin(result.cells),
         # As text, since JavaScript rounds whole numbers above 2^53.
@@ -84,7 +107,11 @@ def describe(result: Result, markers: pd.DataFrame | None) -> dict[str, Any]:
         "histogram": np.histogram(links["probability"], 20, (0, 1))[0].tolist(),
         "lineages": _largest_lineages(result.tracks) if timelapse else [],
         "lengths": np.bincount(result.tracks["cell_count"])[1:].tolist(),
-        "markers": None if markers is None else _marker_facts(markers),
+        "markers": _marker_facts(markers)
+        if markers is not None
+        else None
+        if timelapse
+        else _by_section(result),
         "timings": {name: float(seconds) for name, seconds in run.get("timings", {}).items()},
         "corrections": len(run.get("corrections", [])),
     }
@@ -153,7 +180,26 @@ def _largest_lineages(tracks: pd.DataFrame) -> list[list[float]]:
 
 
 def _marker_facts(markers: pd.DataFrame) -> dict[str, Any]:
-    return _text_table(markers.iloc[:_MARKER_ROWS, :_MARKER_COLUMNS]) | {"count": len(markers)}
+    shown = markers.iloc[:_MARKER_ROWS, :_MARKER_COLUMNS]
+    note = f"The first {len(shown):,} of {len(markers):,} cells. A blank was not measured."
+    return _text_table(shown) | {"title": "Marker table", "note": note}
+
+
+def _by_section(result: Result) -> dict[str, Any]:
+    """The first cells' brightness in each section, or their labels if no image was measured."""
+    cells, frames = result.cells, result.frames[:_MARKER_COLUMNS]
+    value = next((name for name in cells if str(name).startswith("intensity")), "label")
+    first = cells.loc[cells["track_id"] <= _MARKER_ROWS, ["track_id", "frame", value]].astype({value: object})
+    table = first.pivot(index="track_id", columns="frame", values=value).reindex(columns=frames)
+    stains = [" ".join(row.get("marker", [])) for row in result.run.get("sheet", [])] + [""] * len(frames)
+    table.columns = [
+        f"section {number} {stain}".strip() for number, stain in zip(frames, stains, strict=False)
+    ]
+    note = (
+        f"The {value} of the first {len(table):,} of {len(result.tracks):,} cells in each section. "
+        "The command cellweave reconstruct joins the measurements of all into one column a marker."
+    )
+    return _text_table(table.reset_index()) | {"title": "Cells through the stack", "note": note}
 
 
 def _text_table(table: pd.DataFrame) -> dict[str, Any]:

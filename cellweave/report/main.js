@@ -2,7 +2,6 @@
 // Reads the page's data and fills its parts. Whatever a user named is only ever set as text.
 
 const ARRAY_TYPES = { uint8: Uint8Array, uint16: Uint16Array, int32: Int32Array, int64: BigInt64Array, float32: Float32Array };
-const LISTED_FAILURES = 10;
 const counted = (number) => number.toLocaleString("en");
 
 function element(tag, ...children) {
@@ -31,7 +30,7 @@ function fillTable(id, { columns, rows }) {
 
 const frameName = ({ number, name }) => (name ? `${number} (${name})` : number);
 
-function fillHeader({ totals, timelapse, inputs, frames, pairs, corrections, version }) {
+function fillHeader({ totals, timelapse, inputs, warnings, corrections, version }) {
   byId("mode").textContent = timelapse ? "time-lapse" : "serial sections";
   byId("inputs").textContent = inputs.length > 2 ? `${inputs[0]} to ${inputs.at(-1)}` : inputs.join(", ");
   const tiles = [
@@ -40,13 +39,7 @@ function fillHeader({ totals, timelapse, inputs, frames, pairs, corrections, ver
     [totals.doubtful, "doubtful links"], corrections && [corrections, "corrections"],
   ];
   for (const [number, name] of tiles.filter(Boolean)) byId("totals").append(element("div", element("b", counted(number)), name));
-  const failed = pairs.flatMap((pair, k) =>
-    pair.linked ? [] : `Could not link frame ${frameName(frames[k])} to frame ${frameName(frames[k + 1])}.`);
-  if (failed.length > LISTED_FAILURES) {
-    failed.splice(LISTED_FAILURES, Infinity, `Could not link ${counted(failed.length - LISTED_FAILURES)} more pairs.`);
-  }
-  if (frames.length < 2) failed.push("The input holds one frame, so there was nothing to link.");
-  byId("warnings").append(...failed.map((text) => element("li", text)));
+  byId("warnings").append(...warnings.map((text) => element("li", text)));
   byId("footer").textContent = `Written by Cellweave ${version}. Drawn with Bokeh.`;
 }
 
@@ -62,8 +55,8 @@ function fillTimings(timings) {
 
 function fillMarkers(markers) {
   byId("marker-section").hidden = false;
-  byId("marker-note").textContent =
-    `One row a cell; ${counted(markers.rows.length)} of ${counted(markers.count)} are shown. A blank was not measured.`;
+  byId("marker-title").textContent = markers.title;
+  byId("marker-note").textContent = markers.note;
   fillTable("markers", markers);
 }
 

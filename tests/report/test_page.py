@@ -119,9 +119,10 @@ def test_names_stay_text_and_folders_stay_private(show, tmp_path):
     name = "<b>µ<!--<script> $$x$$ & @y.tif"
     cells = pd.DataFrame({"frame": [0, 1], "label": 2**62 + 1, "y": 1.0, "x": 2.0})
     run = {"inputs": [{"path": f"/patients/{name}"}] * 2, "frames": [0, 1]}
+    run["pairs"] = [{"source_frame": 0, "target_frame": 1, "linked": False}]
     markers = pd.DataFrame({"cell_id": [1, 2], "</script><b>PV": [0.25, np.nan]})
     page = show(result(cells, dict.fromkeys(ENDS, ()), **run), markers=markers)
-    assert page.inner_text("#warnings") == f"Could not link frame 0 ({name}) to frame 1 ({name})."
+    assert page.inner_text("#warnings") == f"Could not link frame 0 ({name!r}) to frame 1 ({name!r})."
     assert page.locator("#markers th, #markers td").all_inner_texts() == [*markers, "1", "0.25", "2", ""]
     assert set(layer(page, "lone", "label")[:, 0]) == {str(2**62 + 1)}
     assert b"patients" not in (tmp_path / "report.html").read_bytes()
@@ -132,4 +133,5 @@ def test_one_frame_or_empty_frames_open(show, frames):
     cells = pd.DataFrame({"frame": frames[-1], "label": [1, 2], "y": 1.0, "x": [2.0, 5.0]})
     page = show(result(cells, dict.fromkeys(ENDS, ()), frames=frames))
     assert page.is_visible("#pairs") == (len(frames) > 1)
-    assert "link" in page.inner_text("#warnings")
+    assert ("nothing to link" in page.inner_text("#warnings")) == (len(frames) == 1)
+    assert page.locator("#markers td:last-child").all_inner_texts() == ["1", "2"]

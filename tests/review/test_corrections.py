@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from cellweave import InputError, Tracks, link_sections, link_timelapse
 from cellweave.cli import main
+from cellweave.cli.summary import summary
 from cellweave.evaluation.culture import simulate_timelapse
 from cellweave.evaluation.tissue import simulate_tissue
 from cellweave.pipeline import mending
@@ -67,13 +68,14 @@ def test_only_the_affected_pair_is_matched(sections, monkeypatch):
     assert sizes == {tuple(sections.cells["frame"].value_counts()[[2, 3]])}
 
 
-def test_three_forced_links_move_a_whole_lattice():
+def test_one_forced_link_moves_a_whole_lattice():
     y, x = np.mgrid[:12, :12].reshape(2, -1) * 10.0
     noise = np.random.default_rng(0).normal(0, 0.2, (2, 288))
     cells = pd.DataFrame({"frame": np.repeat([0, 1], 144), "y": np.tile(y, 2), "x": np.tile(x, 2)})
     cells[["y", "x"]] += noise.T
     before = link_sections(cells)
-    after = correct(before, forced=[(0, 15, 1, 16), (0, 22, 1, 23), (0, 114, 1, 115)])
+    assert "The links from frame 0 to frame 1 are ambiguous" in summary(before)
+    after = correct(before, forced=[(0, 66, 1, 67)])
     shifted = [
         (links["target_label"] - links["source_label"] == 1).sum() for links in (before.links, after.links)
     ]

@@ -105,8 +105,11 @@ def test_the_view_goes_to_each_end_and_overlays_the_turned_neighbours(viewer, wi
 def test_joined_cells_are_forced_and_a_contradiction_is_shown(viewer, widget, doubted):
     viewer.open(doubted, plugin="cellweave")
     source, target = widget.review.tracks.source, widget.review.tracks.target
+    source, target, cells = source[20:], target[20:], viewer.layers["brain cells"]
+    cells.selected_data = {0}
+    cells.remove_selected()
     for row in source[0], target[1], source[0], target[2]:
-        viewer.layers["brain cells"].selected_data = {int(row)}
+        cells.selected_data = {int(row) - 1}
         press(widget, "Join selected cell")
     press(widget, "Solve again")
     assert "can have only 1" in widget.status.text()
