@@ -38,7 +38,8 @@ def test_it_is_silent_light_and_obeys_one_thread():
     script = """
 import logging, sys, threading, numpy as np
 from cellweave.engine import Cells, match
-state = lambda: (np.geterr(), np.random.get_state()[1].sum(), logging.root.handlers[:], threading.active_count())
+def state():
+    return np.geterr(), np.random.get_state()[1].sum(), logging.root.handlers[:], threading.active_count()
 before, cells = state(), Cells(np.random.default_rng(0).random((9000, 2)))
 assert len(match(cells, cells, threads=1).source) == 9000
 assert state() == before and not {"pandas", "torch"} & set(sys.modules)
