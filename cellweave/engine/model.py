@@ -21,7 +21,7 @@ DISTANCE, ROOM, HEIGHT, RATIO = range(4)
 _FIT_CELLS = 600
 # When an outline splits or merges, its centre moves by a share of the spacing, however low the noise.
 _STRAY_VARIANCE = 4.0
-_STRAY_SHARE = 0.075**2
+_STRAY_SHARE = 0.09**2
 
 
 class Model(NamedTuple):
@@ -104,8 +104,8 @@ def likelihoods(model: Model, terms: Terms, before: float, after: float, axes: A
     wider = _STRAY_VARIANCE + _STRAY_SHARE * room
     kept = (1.0 - model.straying) * falloff(distance, axes) * size_ratio(model, before, after)
     # Its size may have changed by much more, but the larger piece of a split is still the likelier.
-    change = 4.0 / (4.0 + (after - model.size_offset - model.size_slope * before) ** 2)
-    size = (change * (1.0 + after * after / 3)) ** 2 * 0.85
+    change = 2.0 / (2.0 + (after - model.size_offset - model.size_slope * before) ** 2)
+    size = (change * (1.0 + after * after / 3)) ** 2 * 1.2
     strayed = model.straying * height(1 / wider, axes) / height(1.0, axes) * falloff(distance / wider, axes)
     return peak * kept, peak * strayed * (size if model.size_noise < 0.85 else 1.0)
 

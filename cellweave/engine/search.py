@@ -22,7 +22,7 @@ Attempt = tuple[Model, Seeds]
 # pass by chance about once in e^8, or 3,000, pairs.
 _MARGIN = 8.0
 # The cells from which the model is first fitted, so that the rest grow with the right scales.
-_PILOT = 64
+_PILOT = 160
 # The chance that a map is right when the shifts by one cell fit as well.
 _AMBIGUOUS = 0.2
 _MOST_AMBIGUOUS = 3
