@@ -102,7 +102,7 @@ def match(
     )
     parameters = _describe(proposal, pair.unit) if len(proposal.candidates.target) else {}
     if ours and theirs:
-        score, weight, separation = judge_appearance(ours, theirs, candidates, first_order)
+        score, weight, separation = judge_appearance(pair, ours, theirs, candidates, first_order)
         candidates, parameters["embedding_separation"] = (
             candidates._replace(score=candidates.score + score),
             separation,
