@@ -65,13 +65,22 @@ def read_context(
     origins: Origins,
     expected: np.ndarray,
     typical_step: float,
+    trust_pauses: bool,
     threads: int | None,
 ) -> Context:
-    """`expected` is the velocity that was forecast for each cell."""
+    """`expected` is the velocity that was forecast for each cell.
+
+    Links across a pause are guesses until velocities are known. Unless `trust_pauses`, the flow there is
+    taken to be what it was before.
+    """
     count, dimensions, frame = len(timeline), timeline.dimensions, timeline.frame
     axes, variance = tuple(range(dimensions)), dimensions * typical_step**2
     steps = _Steps(*np.zeros((2, count, dimensions)), *np.zeros((3, count)))
     _sum_steps(links, origins, expected, variance, axes, steps)
+    if not trust_pauses:
+        paused = timeline.interval[frame] > 1.5
+        steps.outgoing[paused], steps.trust[paused] = steps.incoming[paused], steps.arrived[paused]
+        steps.surprise[paused] = 1.0
     moved = sum_by(links.source, outcomes.move, count)
 
     drift = _among_others(timeline, steps.outgoing.T, steps.trust, 2.0)

@@ -31,7 +31,8 @@ from cellweave.engine.motion.timeline import Embeddings, Priors, Snapshot, build
 
 _BLOCK = 12_000
 _TEACHERS = 2
-_PASSES = (2, 3, 3, 2)  # in each round
+_PASSES = (2, 3, 3, 3, 3, 3)  # in each round
+_LARGE = 50_000  # cells, from which fewer rounds are allowed
 _SETTLED = 1e-3
 
 Observer = Callable[[str, dict[str, float]], None]
@@ -77,7 +78,7 @@ class Fit:
 
     def run(self) -> None:
         parents = np.full(len(self.timeline), -2)
-        for passes in _PASSES:
+        for passes in _PASSES[: None if len(self.timeline) < _LARGE else 4]:
             self.links, self.forks = propose(
                 self.scene, self.expectation, self.overlaps, self.embeddings, self.threads
             )
@@ -125,7 +126,14 @@ class Fit:
         self.origins, future = (Origins(o.born, o.moved[kept], o.daughter[kept]) for o in (origins, future))
         self.arrivals = list_arrivals(links, self.origins, future)
         self.context = read_context(
-            self.timeline, links, self.outcomes, self.origins, scores.velocity, self.model.step, self.threads
+            self.timeline,
+            links,
+            self.outcomes,
+            self.origins,
+            scores.velocity,
+            self.model.step,
+            self.rounds > 0,
+            self.threads,
         )
         self.forecast = scores.velocity, scores.variance
         self.on_stage("context", {})
@@ -153,7 +161,10 @@ class Fit:
         model, links, forks = self.model, self.links, self.forks
         gain = model.cover.score(links.cover) - (scores.birth + np.log(future.born))[links.target]
         move = np.log(scores.move * future.moved / scores.end[links.source]) + gain
-        move += self._skipped() * math.log(model.missed)
+        skipped = self._skipped()
+        move += skipped * math.log(model.missed_again) + (skipped > 0) * math.log(
+            model.missed / model.missed_again
+        )
         fork = scores.fork * future.daughter[forks.first] * future.daughter[forks.second]
         fork = np.log(fork / scores.end[links.source[forks.first]]) + model.fission
         fork += gain[forks.first] + gain[forks.second]
@@ -161,7 +172,7 @@ class Fit:
             bias = self.constraints.bias(links, forks, self.timeline.row)
             move, fork = move + bias[0], fork + bias[1]
         if self.embeddings:
-            alike = self.likeness.score(links, forks)
+            alike = self.likeness.score(self.timeline, links, forks)
             move, fork = move + alike[0], fork + alike[1]
         return move, fork
 
@@ -170,12 +181,12 @@ class Fit:
         evidence = list(thread_map(lambda block: block.evidence(room, origins.born), teachers, threads))
         for part in evidence[0]:
             part.update(sum(sums[part] for sums in evidence))
-        model.missed = min(
-            float((self._skipped() * origins.moved).sum() + 0.5) / (origins.moved.sum() + 50), 0.3
-        )
+        gaps = np.bincount(self._skipped(), origins.moved, 2)
+        model.missed = min(float(gaps[1] + 0.5) / (gaps.sum() + 50), 0.3)
+        model.missed_again = min(float(gaps[2:].sum() + 1.2) / (gaps[1:].sum() + 3), 0.7)
         model.cover.fit(self.links.cover, origins.moved)
         if self.embeddings and self.room is None:
-            self.likeness = Likeness.fit(self.links, self.forks, outcomes, origins)
+            self.likeness = Likeness.fit(self.timeline, self.links, self.forks, outcomes, origins)
 
     @property
     def expectation(self) -> Expectation:

@@ -52,10 +52,12 @@ class Model:
         self.upset = _upset_move(timeline, step)
         self.division = _division(timeline, step)
         self.ending = Chance(
-            {"one": -3.0, "exit": 0.8, "endings": 0.5} | _unknown("edge", "born", "young", "crowding") | state
+            {"one": -3.0, "exit": 0.8, "endings": 0.5, "born": 1.5, "young": -0.5}
+            | _unknown("edge", "crowding")
+            | state
         )
         self.forking = Chance(
-            {"one": -3.0, "daughter": -2.0, "newborn": -1.0, "forkings": 0.5}
+            {"one": -3.0, "daughter": -3.5, "newborn": -1.0, "forkings": 0.5}
             | _unknown("young", "born", "unlinked", "speed", "mobility", "crowding", "clearance")
             | state
             | ({"size_level": 0.5} if "size" in timeline.traits else {})
@@ -63,6 +65,7 @@ class Model:
         self.upsetting = Chance({"one": -4.0} | _unknown("daughter", "young", "own_unrest", "exit") | state)
         self.birth = Chance({"one": -4.5, "entry": 0.8, "births": 0.5} | _unknown("edge", "crowding") | looks)
         self.missed = 0.01  # the chance that a cell is not found in a frame
+        self.missed_again = 0.4
         self.fission = 0.0  # log odds added to every division: see `Fit._weigh_fission`
         self.cover = Cover()
 
@@ -92,8 +95,8 @@ def _trait_student(trait: Trait, mean: dict[str, float], sd: float, *spread: str
 def _steady_move(timeline: Timeline, step: float, looks: dict[str, float]) -> Move:
     motion = Student(
         timeline.dimensions,
-        {"drift": 1.0, "close_flow": 0.2, "wide_flow": 0.4, "own_velocity": 0.2}
-        | _unknown("flow_slope", "last_flow", "last_drift", "daughter_velocity", "heading"),
+        {"drift": 1.0, "close_flow": 0.2, "wide_flow": 0.4, "own_velocity": 0.2, "last_flow": 0.3}
+        | _unknown("flow_slope", "last_drift", "daughter_velocity", "heading"),
         {"one": 2 * math.log(step), "local_unrest": 0.3, "frame_unrest": 0.5, "own_unrest": 0.1}
         | _unknown("unlinked", "daughter", "speed", "mobility", "crowding", "clearance", "newborn")
         | looks,

@@ -17,7 +17,7 @@ from cellweave.engine.vectors import Axes, Vector, add, load, squared_distance, 
 
 LONGEST_GAP = 3  # frames in a row in which a cell may be missed
 
-_NEAREST = {2: 7, 3: 10}
+_NEAREST = {2: 8, 3: 10}
 _FORKS = 4
 _FARTHEST_MOVE = 12.0  # standard deviations
 _WORST_FORK = 30.0

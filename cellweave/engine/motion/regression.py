@@ -33,7 +33,7 @@ def squared_length(vectors: np.ndarray) -> np.ndarray:
 
 
 def thin(weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Rows that stand for all, with their new weights: a bounded, evenly spread sample of those that count."""
+    """A bounded, evenly spread sample of the rows that count, and weights that make it stand for all."""
     rows = (weight > _NEGLIGIBLE).nonzero()[0]
     stride = len(rows) // _ENOUGH + 1
     return rows[::stride], (weight[rows[::stride]] * stride).astype(np.float32)
@@ -120,7 +120,7 @@ class Student:
     ) -> None:
         self.dimensions = dimensions
         self.mean = Linear(mean, 10.0, 10.0)
-        self.log_variance = Linear(log_variance, 10.0, 1.0)
+        self.log_variance = Linear(log_variance, 30.0, 1.0)
         self.floor, self.ceiling = 2 * math.log(least_sd), math.inf
         self.tails = 4.0
         self.axis_scale = np.ones((dimensions, 1), np.float32)

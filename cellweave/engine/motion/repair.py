@@ -7,8 +7,9 @@ from cellweave.engine.motion.options import Chosen, select
 from cellweave.engine.motion.regression import squared_length
 from cellweave.engine.motion.timeline import Timeline
 
-# In variances. Where cells die and divide all the time, weaker likenesses to a merge are common.
-_CLEAR_GAIN = 25.0
+# In variances. Where cells die and divide all the time, weak likenesses to a merge are common.
+_CLEAR_SPLIT = 5.0
+_CLEAR_MERGE = 25.0
 _WORST_MISFIT = 20.0
 
 
@@ -24,7 +25,7 @@ class _Judge:
         if self.size is not None:
             self.size_variance = 2.2 * np.median(np.log(self.size[target] / self.size[source]) ** 2) + 0.07**2
 
-    def is_union(self, whole: np.ndarray, part: np.ndarray, other: np.ndarray) -> np.ndarray:
+    def is_union(self, whole: np.ndarray, part: np.ndarray, other: np.ndarray, margin: float) -> np.ndarray:
         """Whether `whole` is clearly more like both cells of the frame before than like `part` alone."""
         miss = self.points[:, whole] - self.expected[:, part]
         apart = self.points[:, other] - self.points[:, part]
@@ -36,8 +37,8 @@ class _Judge:
                 np.log(self.size[whole] / total) ** 2 / self.size_variance,
                 self.size[other] / total,
             )
-        together += squared_length(miss - share * apart) / self.variance
-        return (alone - together > _CLEAR_GAIN) & (together < _WORST_MISFIT)
+        together += squared_length(miss - share * apart) / (self.variance + squared_length(apart) / 100)
+        return (alone - together > margin) & (together < _WORST_MISFIT)
 
 
 def repair(timeline: Timeline, expected: Floats, links: Chosen) -> Chosen:
@@ -55,7 +56,7 @@ def repair(timeline: Timeline, expected: Floats, links: Chosen) -> Chosen:
     for stays, ends in (first, first + 1), (first + 1, first):
         odd = (children[target[stays]] == 1) & (children[target[ends]] == 0)
         sister, piece = target[stays[odd]], target[ends[odd]]
-        kept[ends[odd][judge.is_union(child[sister], sister, piece)]] = False
+        kept[ends[odd][judge.is_union(child[sister], sister, piece, _CLEAR_SPLIT)]] = False
 
     # Merge: the mother is the cell before her together with a neighbour of it that has just ended.
     first = first[kept[first] & kept[first + 1] & (parent[source[first]] >= 0)]
@@ -63,7 +64,7 @@ def repair(timeline: Timeline, expected: Floats, links: Chosen) -> Chosen:
     for rank in range(4):
         before = parent[source[first]]
         lost = timeline.surroundings.neighbours[before, rank]
-        merged = (children[lost] == 0) & judge.is_union(source[first], before, lost)
+        merged = (children[lost] == 0) & judge.is_union(source[first], before, lost, _CLEAR_MERGE)
         merged = merged.nonzero()[0][np.unique(lost[merged], return_index=True)[1]]
         link, before, lost = first[merged], before[merged], lost[merged]
         daughters = timeline.points[:, target[link + 1]] - timeline.points[:, target[link]]

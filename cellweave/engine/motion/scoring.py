@@ -21,6 +21,8 @@ from cellweave.engine.motion.timeline import Timeline
 
 # The variance of a displacement grows with this power of time: between diffusion (1) and drift (2).
 _SPREADING = 1.3
+_FARTHEST = 15.0  # standard deviations
+_WITHIN_REACH = 0.6  # gaps between neighbours
 _TINY = 1e-200
 
 
@@ -94,7 +96,7 @@ class Block:
         self.birth_odds = self.model.birth.odds(self.newcomers)
 
     def score(self, room: Outcomes | None) -> Scores:
-        """`room` is what the rest of the graph says of each outcome. Without it, nothing is sent backwards."""
+        """`room` is what the rest of the graph says of each outcome. Without it, nothing is sent back."""
         division, upset, steady = self.acts
         move, fork = (
             sum_by(act.outcome, likelihood * self.weight[act.arrival], rows.stop - rows.start)
@@ -134,7 +136,7 @@ class Block:
         )
 
     def _beliefs(self, room: Outcomes) -> tuple[list[Floats], list[Floats]]:
-        """The weight of each transition of each act, and their sums for each arrival, after that of ending."""
+        """The weight of each act's transitions, and each arrival's total for ending and for each act."""
         division, upset, steady = self.acts
         free = room.move[self.link_rows][steady.outcome]
         beliefs = [
@@ -177,10 +179,13 @@ class Block:
             )
             for name, (values, _, _) in self.timeline.traits.items()
         }
-        for move, chance in (self.model.upset, upset), (self.model.steady, steady):
-            cues = [self._compare(move.motion, arrival, velocity, (_SPREADING - 2) * log_time)]
+        usual = self._compare(self.model.steady.motion, arrival, velocity, (_SPREADING - 2) * log_time)
+        jolt = self._compare(self.model.upset.motion, arrival, velocity, (_SPREADING - 2) * log_time)
+        # Heavy tails would let a cell that vanishes take any newcomer in sight.
+        too_far = (usual[1].misfit > _FARTHEST**2) & (squared_length(usual[1].error) > _WITHIN_REACH**2)
+        for move, chance, cues in (self.model.upset, upset, [jolt]), (self.model.steady, steady, [usual]):
             # Densities are of displacements, which are velocities times the time.
-            density = cues[0][1].log_density - len(velocity) * log_time
+            density = cues[0][1].log_density - len(velocity) * log_time - np.float32(20) * too_far
             for name, trait in self.timeline.traits.items():
                 cues.append(self._compare(move.traits[name], arrival, changes[name]))
                 density += trait.weight * cues[-1][1].log_density

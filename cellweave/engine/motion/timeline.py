@@ -114,7 +114,7 @@ def build_timeline(snapshots: Sequence[Snapshot], index: list[int], threads: int
     density = np.log(0.8 * local + 0.2 * overall)
     # The outermost cells fall short of the field's edge, and the fewer there are the more. A sheet has no
     # edge across itself.
-    margin = np.where(span > 1, (span + 1) / counts.mean() / 2, np.inf)
+    margin = np.where(span > 1, (span + 12) / counts.mean() / 2, 3.0)
 
     size = _gather([shot.cells.size for shot in shots], row)
     size = None if size is None or not size.any() else np.maximum(size / np.median(size[size > 0]), 1e-3)
