@@ -1,7 +1,5 @@
 """Lets `python -m cellweave` run the command line."""
 
-import sys
+from cellweave.cli import console
 
-from cellweave.cli import main
-
-sys.exit(main())
+console()

@@ -4,6 +4,7 @@ Every verb is imported to build the help, so each imports the heavy libraries in
 """
 
 import argparse
+import gc
 import logging
 import pkgutil
 import sys
@@ -54,6 +55,14 @@ def main(argv: Sequence[str] | None = None) -> int:
     else:
         return 0
     return 1
+
+
+def console() -> None:
+    """The `cellweave` program. It spares the garbage collections among imports and at exit."""
+    gc.set_threshold(100_000)
+    status = main()
+    gc.freeze()
+    sys.exit(status)
 
 
 def _say(message: str) -> None:
