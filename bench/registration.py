@@ -3,6 +3,8 @@
 python -m bench.registration nuclei [--seeds 0 1 2] [--methods cellweave elastix] [--own]
 python -m bench.registration histology
 python -m bench.registration priors
+
+A method such as network:elasticity names a regulariser, and trains for 200 steps.
 """
 
 import argparse
@@ -26,6 +28,7 @@ from cellweave.transforms.fitting import fit_affine
 
 STAINS = ("he", "cc10", "cd31", "ki67", "prospc")
 CREDIT = "Sections and landmarks: Borovec, Muñoz-Barrutia and Kybic 2018."
+SHORT_TRAINING = 200
 Section = tuple[np.ndarray, np.ndarray]
 
 
@@ -42,8 +45,12 @@ METHODS = {
     "no-masks": lambda images, _: register(images).transforms,
     "contour": ours(method="contour"),
     "contour+refine": ours(method="contour", refine=True),
+    "network": ours(method="network"),
+    "contour+network": ours(method="contour+network"),
     **{
-        f"{method}:{name}": ours(method=method, network=NetworkSettings(regulariser=name))
+        f"{method}:{name}": ours(
+            method=method, network=NetworkSettings(regulariser=name, steps=SHORT_TRAINING)
+        )
         for method in ("network", "contour+network")
         for name in REGULARISERS
     },

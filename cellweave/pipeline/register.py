@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from cellweave._runtime import thread_map
 from cellweave.errors import InputError
@@ -60,7 +61,9 @@ def register(
         threads,
         lambda items, name: progress_bar(items, len(items), name, progress),
     )
-    fits, model = run_method(job, method, refine, network or NetworkSettings())
+    # The matrices are small: BLAS's own threads would double the time.
+    with threadpool_limits(1, "blas"):
+        fits, model = run_method(job, method, refine, network or NetworkSettings())
     shape = first.grey.shape
     folded = thread_map(lambda fit: fit.transform.inverse().folded_share(shape, first.mask), fits, threads)
     return Registration(
