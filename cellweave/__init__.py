@@ -10,6 +10,7 @@ _HOMES = {
     "EmbedSettings": "pipeline.embed_settings",
     "InputError": "errors",
     "NetworkSettings": "registration.settings",
+    "Reconstruction": "pipeline.volume.reconstruction",
     "Registration": "pipeline.registered",
     "Tracks": "pipeline.tracks",
     "Transform": "transforms",
@@ -20,6 +21,7 @@ _HOMES = {
     "link_sections": "pipeline.sections",
     "link_timelapse": "pipeline.timelapse",
     "profile_match": "pipeline.profiling",
+    "reconstruct": "pipeline.volume.reconstruction",
     "register": "pipeline.register",
     "segment": "pipeline.segmentation",
 }

@@ -56,6 +56,8 @@ class Constraints(NamedTuple):
     def mend(self, alignment: Alignment) -> None:
         """Grow from the forced links that the anchors lack. Being trusted, they need little evidence."""
         maps = alignment.maps
+        if min(len(maps.partner), len(maps.owner)) <= 3:
+            return
         lacking = self.forced[maps.partner[self.forced[:, 0]] != self.forced[:, 1]]
         for source, target in lacking[:_MOST_SEEDS]:
             for cell in (source, maps.owner[target]):
@@ -63,6 +65,9 @@ class Constraints(NamedTuple):
                     maps.owner[maps.partner[cell]], maps.partner[cell] = -1, -1
             for seeds in _seeds_at(alignment.pair, alignment.model, source, target):
                 alignment.grow(seeds, 1.0)
+        # Three links that one map obeys leave a lattice no other.
+        if len(self.forced) >= 3 and not len(lacking):
+            alignment.confidence = 1.0
 
     def apply(self, candidates: Candidates) -> Candidates:
         """Drop the forbidden links and the rivals of the forced ones, and add those."""

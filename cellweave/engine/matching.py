@@ -9,14 +9,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from cellweave.engine.alignment import Alignment
 from cellweave.engine.appearance import judge_appearance, lookalike_seeds, looks_of
 from cellweave.engine.assignment import assign
 from cellweave.engine.candidates import Proposal, propose
 from cellweave.engine.cells import Cells, finite_array
 from cellweave.engine.constraints import Constraints
+from cellweave.engine.contrast import Looks
 from cellweave.engine.graph import Candidates, Factors, Floats
+from cellweave.engine.guide import realign
 from cellweave.engine.messages import cap_by_swaps, propagate
-from cellweave.engine.pair import prepare
+from cellweave.engine.pair import Pair, prepare
 from cellweave.engine.search import align
 from cellweave.engine.triplets import triplet_factors
 
@@ -79,38 +82,56 @@ def match(
         return _match_frames(source, target, expected, constraints, keep_candidates, threads, report)
 
     pair = prepare(source, target, expected, threads)
-    rows = pair.source.tree.row, pair.target.tree.row
-    ours, theirs = looks_of(source, rows[0]), looks_of(target, rows[1])
+    ours, theirs = looks_of(source, pair.source.tree.row), looks_of(target, pair.target.tree.row)
+    looks = (ours, theirs) if ours and theirs else None
     constraints = constraints and constraints.in_tree_order(pair)
     report("neighbours", {"cells": len(source) + len(target)})
-
-    hints = chain(
-        constraints.seeds(pair) if constraints else (),
-        lookalike_seeds(pair, ours, theirs) if ours and theirs else (),
-    )
-    alignment = align(pair, threads, hints=hints, trusted=expected is not None)
-    if constraints and min(len(source), len(target)) > 3:
-        constraints.mend(alignment)
+    alignment = _align(pair, looks, constraints, expected is not None, threads)
     report("seeds and growth", {"anchors": alignment.anchors})
-
-    proposal = propose(alignment)
-    candidates = constraints.apply(proposal.candidates) if constraints else proposal.candidates
-    first_order, weight, confidence = (
-        propagate(candidates, rounds=2).link_probability,
-        None,
-        alignment.confidence,
+    candidates, chosen, probability, parameters = _decide(alignment, looks, constraints, report)
+    weighed = (
+        Links(*_in_rows(pair, candidates, np.arange(len(chosen)), probability)) if keep_candidates else None
     )
-    parameters = _describe(proposal, pair.unit) if len(proposal.candidates.target) else {}
-    if ours and theirs:
-        score, weight, separation = judge_appearance(pair, ours, theirs, candidates, first_order)
-        candidates, parameters["embedding_separation"] = (
-            candidates._replace(score=candidates.score + score),
-            separation,
-        )
-        confidence = 1.0 if separation > _TELLING else confidence
+    found = Match(*_in_rows(pair, candidates, chosen.nonzero()[0], probability), parameters, weighed)
+    report("assignment", {"links": len(found.source)})
+    return found
+
+
+def _align(
+    pair: Pair,
+    looks: tuple[Looks, Looks] | None,
+    constraints: Constraints | None,
+    trusted: bool,
+    threads: int | None,
+) -> Alignment:
+    hints = chain(
+        constraints.seeds(pair) if constraints else (), lookalike_seeds(pair, *looks) if looks else ()
+    )
+    alignment = align(pair, threads, hints=hints, trusted=trusted)
+    if constraints:
+        constraints.mend(alignment)
+    elif looks:
+        alignment = realign(alignment, *looks, trusted=trusted)
+    return alignment
+
+
+def _decide(
+    alignment: Alignment, looks: tuple[Looks, Looks] | None, constraints: Constraints | None, report: Observer
+) -> tuple[Candidates, np.ndarray, Floats, dict[str, float]]:
+    """The candidates, which of them are chosen, their probabilities, and what was fitted."""
+    proposal, weight = propose(alignment), None
+    candidates = constraints.apply(proposal.candidates) if constraints else proposal.candidates
+    first_order = propagate(candidates, rounds=2).link_probability
+    parameters = _describe(proposal, alignment.pair.unit) | {"confidence": alignment.confidence}
+    if looks:
+        score, weight, separation = judge_appearance(alignment.pair, *looks, candidates, first_order)
+        candidates = candidates._replace(score=candidates.score + score)
+        parameters["embedding_separation"] = separation
+        if separation > _TELLING:
+            parameters["confidence"] = 1.0
     report("candidates", {"candidates": len(candidates.target)})
 
-    candidates, factors = _with_triplets(proposal, candidates, first_order, weight, threads)
+    candidates, factors = _with_triplets(proposal, candidates, first_order, weight, alignment.threads)
     report("triplets", {"triplets": len(factors.start) - 1, "combinations": len(factors.gain)})
 
     beliefs = propagate(candidates, factors, weight=weight)
@@ -120,23 +141,20 @@ def match(
     candidates = candidates._replace(score=candidates.score + beliefs.support)
     chosen = assign(candidates).chosen
     cap_by_swaps(candidates, chosen, beliefs.link_probability)
-    cells, probability = candidates.source, beliefs.link_probability * confidence
+    probability = beliefs.link_probability * parameters["confidence"]
     if constraints:
-        probability[np.isin(cells, constraints.forced[:, 0])] = 1.0
+        probability[np.isin(candidates.source, constraints.forced[:, 0])] = 1.0
+    return candidates, chosen, probability, parameters
 
-    def in_rows(links: np.ndarray) -> tuple[np.ndarray, np.ndarray, Floats]:
-        first = rows[0][cells[links]].astype(np.intp)
-        order = (first << 32 | links).argsort()
-        return (
-            first[order],
-            rows[1][candidates.target[links[order]]].astype(np.intp),
-            probability[links[order]],
-        )
 
-    weighed = Links(*in_rows(np.arange(len(cells)))) if keep_candidates else None
-    found = Match(*in_rows(chosen.nonzero()[0]), parameters | {"confidence": confidence}, weighed)
-    report("assignment", {"links": len(found.source)})
-    return found
+def _in_rows(
+    pair: Pair, candidates: Candidates, links: np.ndarray, probability: Floats
+) -> tuple[np.ndarray, np.ndarray, Floats]:
+    """From tree order back to the caller's."""
+    source = pair.source.tree.row[candidates.source[links]].astype(np.intp)
+    order = (source << 32 | links).argsort()
+    target = pair.target.tree.row[candidates.target[links[order]]].astype(np.intp)
+    return source[order], target, probability[links[order]]
 
 
 def _match_frames(
@@ -204,6 +222,8 @@ def _with_triplets(
 
 def _describe(proposal: Proposal, unit: float) -> dict[str, float]:
     model = proposal.model
+    if not len(proposal.candidates.target):
+        return {}
     return {
         "position_noise": math.sqrt(model.noise) * unit,
         "continuing_share": model.continuing,

@@ -98,6 +98,18 @@ def size_ratio(model: Model, before: float, after: float) -> float:
 
 
 @helper
+def resemblance(pair: Pair, cell: int, target: int) -> float:
+    """The likelihood ratio of two cells' embeddings; 1 without a guide."""
+    guide = pair.guide
+    if not len(guide.alike):
+        return 1.0
+    distance = 0.0
+    for axis in range(guide.source.shape[1]):
+        distance += (guide.source[cell, axis] - guide.target[target, axis]) ** 2
+    return guide.alike[cell, 1] + guide.alike[cell, 2] / (1.0 + (distance * guide.alike[cell, 0]) ** 4)
+
+
+@helper
 def likelihoods(model: Model, terms: Terms, before: float, after: float, axes: Axes) -> tuple[float, float]:
     """The likelihood ratios of a partner that kept its outline, and of one that strayed."""
     distance, room, peak = terms

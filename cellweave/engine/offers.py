@@ -16,6 +16,7 @@ from cellweave.engine.model import (
     height,
     likelihoods,
     refit,
+    resemblance,
 )
 from cellweave.engine.pair import Pair, sample
 from cellweave.engine.tree import search
@@ -91,6 +92,7 @@ def offer(
             break
         # Chance is judged by whichever section is more crowded here.
         peak = share * height(min(spacing, 1.3 * pair.target.spacing[target]) / guess.variance, tree.axes)
+        peak *= resemblance(pair, cell, target)
         fit = scratch.distance[rank] / guess.variance, spacing / guess.variance, peak
         kept, strayed = likelihoods(
             model, fit, pair.source.radius[cell], pair.target.radius[target], tree.axes

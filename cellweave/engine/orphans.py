@@ -35,7 +35,7 @@ def adopt_orphans(alignment: Alignment) -> int:
     pair, maps, threads = alignment.pair, alignment.maps, alignment.threads
     tried_from, looked_up = np.full(len(maps.partner), np.inf), np.zeros(len(maps.partner), bool)
     # Looking everywhere costs queries times targets; the budget keeps the total linear.
-    budget = 4 * _QUERIES * max(len(maps.owner), 4 * _BLOCK)
+    budget, before = 4 * _QUERIES * max(len(maps.owner), 4 * _BLOCK), alignment.anchors
     if len(_source_orphans(alignment).cell) < _FEWEST:
         return 0
     for _ in range(_MOST_ROUNDS):
@@ -47,10 +47,12 @@ def adopt_orphans(alignment: Alignment) -> int:
         left = min(len(ours.cell), len(theirs.cell))
         if left < _FEWEST:
             return 0
-        if _carry(alignment, ours, theirs, tried_from):
+        # Intact sections have orphans too, at their edges. A glance does until something turns up.
+        queries = 4 * _QUERIES if alignment.anchors > before or pair.is_wide else _QUERIES
+        if _carry(alignment, ours, theirs, tried_from, queries):
             continue
         fresh = (~looked_up[ours.cell] & (ours.around[:, :_FEWEST_FAR].min(axis=1) >= 0)).nonzero()[0]
-        ours = ours.take(fresh[sample(len(fresh), _QUERIES)])
+        ours = ours.take(fresh[sample(len(fresh), queries // 4)])
         looked_up[ours.cell], budget = True, budget - len(ours.cell) * len(theirs.cell)
         if not len(ours.cell) or budget < 0:
             break
@@ -112,11 +114,13 @@ def _keep_orphans(
     return count
 
 
-def _carry(alignment: Alignment, ours: Constellations, theirs: Constellations, tried_from: Floats) -> int:
+def _carry(
+    alignment: Alignment, ours: Constellations, theirs: Constellations, tried_from: Floats, queries: int
+) -> int:
     """Try the nearest anchor's map on some of the orphans, and again once an anchor is twice as near."""
     pair, maps, model, threads = alignment.pair, alignment.maps, alignment.model, alignment.threads
     points, targets = pair.source.tree.points, pair.target.tree.points
-    rows = np.arange(len(ours.cell))[sample(len(ours.cell), max(200, len(ours.cell) // 8))]
+    rows = np.arange(len(ours.cell))[sample(len(ours.cell), max(2 * queries, len(ours.cell) // 8))]
     # The anchors around the orphans, and enough others for a patch that touches none.
     anchors, beside = alignment.anchored(), pair.neighbours[ours.cell].ravel()
     anchors = np.append(beside[maps.partner[beside] >= 0], anchors[sample(len(anchors), len(ours.cell))])

@@ -24,12 +24,25 @@ class Section(NamedTuple):
     spacing: Floats  # squared: the side of the room that a cell has to itself nearby
 
 
+class Guide(NamedTuple):
+    """Embeddings that help to align a pair. See `guide.realign`."""
+
+    source: Floats = np.empty((0, 0))
+    target: Floats = np.empty((0, 0))
+    alike: Floats = np.empty((0, 3))  # for each source cell: 1 / squared reach, least ratio, and gain
+
+
 class Pair(NamedTuple):
     source: Section
     target: Section
     neighbours: Indices  # of the source cells, nearest first
     shift: Floats  # carries a source point to the same place in the target
     unit: float  # the input's length that became 1
+    guide: Guide = Guide()
+
+    @property
+    def is_wide(self) -> bool:
+        return self.neighbours.shape[1] > NEIGHBOURS
 
 
 def prepare(source: Cells, target: Cells, prior: Floats | None = None, threads: int | None = None) -> Pair:

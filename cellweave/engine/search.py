@@ -12,7 +12,7 @@ from cellweave.engine.graph import Floats, Indices
 from cellweave.engine.model import DISTANCE, HEIGHT, LOOSE, ROOM, SHARP, SLOTS, Model, refit
 from cellweave.engine.offers import fit_flexibility
 from cellweave.engine.orphans import adopt_orphans, look_everywhere
-from cellweave.engine.pair import NEIGHBOURS, Pair, sample, widen
+from cellweave.engine.pair import Pair, sample, widen
 from cellweave.engine.seeds import Constellations, Seeds, carried_to, congruent
 from cellweave.engine.tree import nearest
 
@@ -121,9 +121,7 @@ def _spread(alignment: Alignment) -> None:
     alignment.resume(anchors[sample(len(anchors), 32)], 0.0)
     _widen_if_hard(alignment, noisy)
     left = adopt_orphans(alignment)
-    if alignment.pair.neighbours.shape[1] <= NEIGHBOURS and left < _MANY_ORPHANS * len(
-        alignment.maps.partner
-    ):
+    if not alignment.pair.is_wide and left < _MANY_ORPHANS * len(alignment.maps.partner):
         return
     # Growth may have stopped where the tissue bends more than expected. Suppler maps cross such places.
     idle = 0

@@ -12,7 +12,7 @@ import numpy as np
 from cellweave._runtime import helper, kernel, routine
 from cellweave.engine.graph import Floats, Indices
 from cellweave.engine.maps import STRAIN
-from cellweave.engine.model import Model, falloff, height, size_error, size_ratio, variance_at
+from cellweave.engine.model import Model, falloff, height, resemblance, size_error, size_ratio, variance_at
 from cellweave.engine.pair import NEIGHBOURS, Pair, Section
 from cellweave.engine.tree import neighbours
 from cellweave.engine.vectors import (
@@ -170,6 +170,7 @@ def _landing(
     spacing = pair.source.spacing[cell]
     noise, here, there = 2 * variance_at(model, spacing), load(ours, cell, axes), load(theirs, target, axes)
     score = size_ratio(model, pair.source.radius[cell], pair.target.radius[target])
+    score *= resemblance(pair, cell, target)
     for other in near[:NEIGHBOURS]:
         if other < 0 or score < 0.1:
             break
@@ -184,6 +185,7 @@ def _landing(
         precision = 1.0 / (noise + _STRETCH * dot(offset, offset, axes))
         ratio = height(spacing * precision, axes) * falloff(least * precision, axes)
         ratio *= size_ratio(model, pair.source.radius[other], pair.target.radius[closest])
+        ratio *= resemblance(pair, other, closest)
         score *= 0.5 + 0.5 * ratio
     return score
 

@@ -67,7 +67,7 @@ def neighbours(
     """The nearest other points of each point, or of those listed in `of`. All indices are in tree order."""
     cells = np.arange(len(tree.points), dtype=np.int32) if of is None else of.astype(np.int32, copy=False)
     found = _no_neighbours(len(cells), count)
-    run_chunks(_neighbours, len(cells), tree, cells, found, threads=threads, grain=512)
+    run_chunks(_neighbours, len(cells), tree, cells, found, threads=threads, grain=1024)
     return found
 
 
