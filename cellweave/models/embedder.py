@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
+from threadpoolctl import threadpool_limits
 
 from cellweave._runtime import thread_map
 from cellweave.errors import InputError
@@ -26,12 +27,13 @@ Appearance = tuple[np.ndarray, np.ndarray]
 
 
 @contextmanager
-def one_torch_thread() -> Iterator[None]:
+def single_threaded_maths() -> Iterator[None]:
     """These networks are too small to share out; frames and folds run side by side instead."""
     before = torch.get_num_threads()
     torch.set_num_threads(1)
     try:
-        yield
+        with threadpool_limits(1, "blas"):
+            yield
     finally:
         torch.set_num_threads(before)
 

@@ -26,7 +26,7 @@ def link_with_embeddings(
     """Wrap a `link_frames`. The cells gain the column `log_variance`, and the run a record, `embedding`."""
     settings = EmbedSettings.of(embed)
     require_extra("deep", "torch", "safetensors")
-    from cellweave.models.embedder import SIGNATURE, one_torch_thread
+    from cellweave.models.embedder import SIGNATURE, single_threaded_maths
     from cellweave.pipeline.learning import Learner, NothingToLearnError
 
     if settings.save:
@@ -39,7 +39,7 @@ def link_with_embeddings(
     try:
         if not has_looks(frames):
             raise NothingToLearnError("a table of positions holds no looks; add --images, or give masks")
-        with one_torch_thread():
+        with single_threaded_maths():
             embedder, embeddings, summary = learner.learn(first) if first else learner.reuse()
     except NothingToLearnError as error:
         if first is None or settings.save:

@@ -1,0 +1,85 @@
+"""The tracking paper's ablation, on simulated sections: python -m bench.ablation
+
+Every row uses the paper's features and crops, but for the last. First order is a Hungarian assignment on
+embedding distance; higher order is the engine.
+"""
+
+from functools import partial
+
+import pandas as pd
+from scipy.optimize import linear_sum_assignment
+from scipy.spatial.distance import cdist
+
+from bench.embedding_cases import count_errors
+from bench.harness import case_maker, markdown_table
+from cellweave.evaluation.render import render
+from cellweave.evaluation.tissue import simulate_tissue
+from cellweave.pipeline.embed_settings import PRESETS, EmbedSettings, Preset
+from cellweave.pipeline.frames import Frames, open_frames
+from cellweave.pipeline.learning import Learner
+from cellweave.pipeline.sections import link_frames
+
+PAPER = PRESETS["paper"]
+NETWORKS = {
+    "Bayesian network": PAPER._replace(without=(*PAPER.without, "attention")),
+    "deterministic transformer": PAPER._replace(without=(*PAPER.without, "bayesian")),
+    "Bayesian transformer (preset paper)": PAPER,
+    "ours (preset default)": PRESETS["default"],
+}
+
+
+def hungarian(frames: Frames, embeddings=None) -> pd.DataFrame:
+    """The full assignment of each pair, on embeddings or else on positions."""
+    tables = []
+    for source in range(len(frames) - 1):
+        cells = frames.cells(source), frames.cells(source + 1)
+        sides = (
+            [mean for mean, _ in embeddings(source, source + 1)]
+            if embeddings
+            else [c[["y", "x"]] for c in cells]
+        )
+        rows, columns = linear_sum_assignment(cdist(*sides))
+        ends = source, cells[0].label.to_numpy()[rows], source + 1, cells[1].label.to_numpy()[columns]
+        tables.append(pd.DataFrame(dict(zip(case_maker("section_cases").LINK, ends, strict=True))))
+    return pd.concat(tables)
+
+
+def main() -> None:
+    tissue = simulate_tissue(150, 4, warp=1, jitter=0.3, missed=0.1, false=0.1, seed=7)
+    masks, images, _ = render(tissue, stains=3, damaged=0.05, seed=7)
+    frames, errors = open_frames(masks, images=images), partial(count_errors, truth=tissue.truth)
+    first, described = link_frames(frames), {}
+
+    def embed(preset: Preset):
+        learner = Learner(frames, EmbedSettings(preset), None, False)
+        describer = learner.describer
+
+        def remembering(frame, mask, image):
+            """ResNet-50 at 224 pixels would otherwise take most of the time, over again for each network."""
+            key = preset.crop, mask.tobytes()
+            if key not in described:
+                described[key] = describer(frame, mask, image)
+            return described[key]
+
+        remembering.crop, learner.describer = describer.crop, remembering
+        return learner.learn(first).embeddings
+
+    rows = [
+        {
+            "network": "none (positions)",
+            "higher order": errors(first.links),
+            "first order": errors(hungarian(frames)),
+        }
+    ]
+    for name, preset in NETWORKS.items():
+        row = {"network": name}
+        for suffix, crop in ("", None), (" + deep", preset.crop):
+            embeddings = embed(preset._replace(crop=crop))
+            row[f"higher order{suffix}"] = errors(link_frames(frames, embeddings=embeddings).links)
+            row[f"first order{suffix}"] = errors(hungarian(frames, embeddings))
+        rows.append(row)
+    print(f"Errors, of {len(tissue.links)} true links:\n{markdown_table(rows)}")
+
+
+if __name__ == "__main__":
+    main()
