@@ -14,11 +14,13 @@ Span = tuple[int, int]
 
 # A bridge crosses up to this many sections with cells in them, and any number of blank ones.
 MOST_SKIPPED = 3
-_LEAST_PROBABILITY = 0.7
-# Wider gaps are tried where this share of the cells needed a bridge over the narrower one.
-_WORTH_WIDENING = 0.01
-# Or where this share of the tracks end on both sides, as around ruined sections.
+_LEAST_PROBABILITY = 0.6
+# Where this share of the tracks end on both sides, the sections between are taken to be ruined.
 _CUT_OFF = 0.8
+# Otherwise this share of the tracks must get as far: thick sections that far apart have little in common.
+_LASTING = 0.3
+# And a wider gap is tried only where this share of the cells needed a bridge over the narrower one.
+_WORTH_WIDENING = 0.01
 
 
 def is_linked(counts: list[int], span: Span, found: Match) -> bool:
@@ -31,30 +33,59 @@ def bridge_gaps(
 ) -> dict[Span, Match]:
     """The links across gaps, narrowest first. `link` matches the pairs of sections that it is given."""
     ended, unbegun = ([np.ones(count, bool) for count in counts] for _ in range(2))
-    bridges: dict[Span, Match] = {}
+    links: dict[Span, Match] = {}
 
     def take(span: Span, found: Match) -> None:
+        links[span] = found
         ended[span[0]][found.source] = unbegun[span[1]][found.target] = False
 
-    def worth_trying(source: int, middle: Sequence[int], target: int) -> bool:
-        if not (ended[source].any() and unbegun[target].any()):
+    def worth_trying(run: list[int]) -> bool:
+        source, target = run[0], run[-1]
+        if (source, target) in pairs or not (ended[source].any() and unbegun[target].any()):
             return False
-        if len(middle) < 2 or min(ended[source].mean(), unbegun[target].mean()) > _CUT_OFF:
+        if len(run) == 2 or min(ended[source].mean(), unbegun[target].mean()) > _CUT_OFF:
             return True
-        narrower = [bridges.get(span) for span in ((source, middle[-1]), (middle[0], target))]
-        return any(b is not None and len(b.source) > _WORTH_WIDENING * counts[source] for b in narrower)
+        narrower = [links[span] for span in ((source, run[-2]), (run[1], target)) if span in links]
+        needed = any(len(found.source) > _WORTH_WIDENING * counts[source] for found in narrower)
+        return needed and _lasting(counts, links, run) > _LASTING
 
     for span, found in pairs.items():
         take(span, found)
     filled = [index for index, count in enumerate(counts) if count]
     for skipped in range(MOST_SKIPPED + 1):
-        runs = [filled[start : start + skipped + 2] for start in range(len(filled) - skipped - 1)]
-        spans = [
-            (r[0], r[-1]) for r in runs if (r[0], r[-1]) not in pairs and worth_trying(r[0], r[1:-1], r[-1])
-        ]
+        runs = (filled[start : start + skipped + 2] for start in range(len(filled) - skipped - 1))
+        spans = [(run[0], run[-1]) for run in runs if worth_trying(run)]
         for span, found in zip(spans, link(spans), strict=True):
-            kept = ended[span[0]][found.source] & unbegun[span[1]][found.target]
-            kept &= found.probability > _LEAST_PROBABILITY * found.parameters["confidence"] * bool(skipped)
-            bridges[span] = Match(found.source[kept], found.target[kept], found.probability[kept])
-            take(span, bridges[span])
-    return bridges
+            take(span, _among_free(found, ended[span[0]], unbegun[span[1]]) if skipped else found)
+    return {span: found for span, found in links.items() if span not in pairs}
+
+
+def _lasting(counts: list[int], links: dict[Span, Match], run: list[int]) -> float:
+    """The share of the tracks in the first section of a run that reach its last, of those that could."""
+    reached = {index: np.full(counts[index], index == run[0]) for index in run}
+    for position, source in enumerate(run):
+        for target in run[position + 1 :]:
+            if found := links.get((source, target)):
+                reached[target][found.target] = reached[source][found.source]
+    return float(reached[run[-1]].sum() / min(counts[index] for index in run))
+
+
+def _among_free(found: Match, ended: np.ndarray, unbegun: np.ndarray) -> Match:
+    """The links between loose ends, with their probabilities given that they are loose ends.
+
+    Where few cells are ever missed, one that ends and one that begins in the same place are two cells.
+    """
+    free = (ended[found.source] & unbegun[found.target]).nonzero()[0]
+    confidence = found.parameters["confidence"]
+    given = (found.probability[free] / confidence).clip(1e-9, 1 - 1e-9)
+    probability = given
+    for _ in range(5):
+        share = probability.sum() / (ended.sum() + 1)
+        prior = _link_odds(share) / unbegun.mean() / _link_odds((len(found.source) + 1) / (len(ended) + 2))
+        probability = given * prior / (given * prior + 1 - given)
+    kept = probability > _LEAST_PROBABILITY
+    return Match(found.source[free[kept]], found.target[free[kept]], probability[kept] * confidence)
+
+
+def _link_odds(continuing: float) -> float:
+    return continuing / (1 - continuing) ** 2
