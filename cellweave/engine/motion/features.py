@@ -23,6 +23,7 @@ def arrival_features(timeline: Timeline, context: Context, arrivals: Arrivals, s
     has_past = arrivals.cell >= timeline.start[1]
     drift, flow, last_drift = here("drift"), here("wide_flow"), here("last_drift")
     own, per_step = arrivals.velocity - before("wide_flow"), 1 / (timeline.dimensions * step**2)
+    unrest = squared_length(own) * per_step
     features = {name: values.take(arrivals.cell) for name, values in timeline.features.items()}
     features |= {name: here(name) for name in ("flow_slope", "frame_unrest", "endings", "forkings")}
     features |= {
@@ -38,10 +39,11 @@ def arrival_features(timeline: Timeline, context: Context, arrivals: Arrivals, s
         "last_drift": (last_drift - drift) * has_past,
         "last_flow": (here("inflow") - last_drift - flow + drift) * has_past,
         "own_velocity": own * moved,
+        "own_rush": own * (moved * unrest / (unrest + 6)),
         "daughter_velocity": own * daughter,
         "heading": before("heading") * moved,
         "speed": np.log(0.1 + squared_length(arrivals.velocity) * per_step) * moved,
-        "own_unrest": np.log(0.3 + squared_length(own) * per_step) * moved,
+        "own_unrest": np.log(0.3 + unrest) * moved,
         "mobility": before("mobility") * moved,
         "local_unrest": here("local_unrest") - features["frame_unrest"],
     }

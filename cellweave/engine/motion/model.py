@@ -52,7 +52,7 @@ class Model:
         self.upset = _upset_move(timeline, step)
         self.division = _division(timeline, step)
         self.ending = Chance(
-            {"one": -3.0, "exit": 0.8, "endings": 0.5, "born": 1.5, "young": -0.5}
+            {"one": -3.0, "exit": 0.8, "endings": 0.5, "born": 1.5, "daughter": -1.5, "young": -0.5}
             | _unknown("edge", "crowding")
             | state
         )
@@ -95,7 +95,14 @@ def _trait_student(trait: Trait, mean: dict[str, float], sd: float, *spread: str
 def _steady_move(timeline: Timeline, step: float, looks: dict[str, float]) -> Move:
     motion = Student(
         timeline.dimensions,
-        {"drift": 1.0, "close_flow": 0.2, "wide_flow": 0.4, "own_velocity": 0.2, "last_flow": 0.3}
+        {
+            "drift": 1.0,
+            "close_flow": 0.2,
+            "wide_flow": 0.4,
+            "own_velocity": 0.1,
+            "own_rush": 0.4,
+            "last_flow": 0.3,
+        }
         | _unknown("flow_slope", "last_drift", "daughter_velocity", "heading"),
         {"one": 2 * math.log(step), "local_unrest": 0.3, "frame_unrest": 0.5, "own_unrest": 0.1}
         | _unknown("unlinked", "daughter", "speed", "mobility", "crowding", "clearance", "newborn")
@@ -128,7 +135,7 @@ def _upset_move(timeline: Timeline, step: float) -> Move:
     Heavy tails alone would charge it for each of them, and break its track.
     """
     traits = {
-        name: _trait_student(trait, {name: -0.5, "one": 0.0, f"{name}_change": 0.0}, trait.spread)
+        name: _trait_student(trait, {name: -0.5, "one": 0.0, f"{name}_change": 0.0}, max(trait.spread, 0.2))
         for name, trait in timeline.traits.items()
     }
     return Move(_jolt(timeline, step), traits)

@@ -1,4 +1,4 @@
-"""Undo the divisions that a mask mimics when, for one frame, it splits in two or merges with another."""
+"""Undo what only looks like a division: a bud, or a mask that splits or merges for one frame."""
 
 import numpy as np
 
@@ -41,6 +41,23 @@ class _Judge:
         return (alone - together > margin) & (together < _WORST_MISFIT)
 
 
+def _buds(timeline: Timeline, expected: Floats, links: Chosen, first: np.ndarray) -> np.ndarray:
+    """The links to small newcomers beside a mother who stays put. `first` is each division's first link.
+
+    One such division may be chance, unless the newcomer is tiny. Most of them being so is not.
+    """
+    points, mother, pair = timeline.points, links.source[first], links.target[np.array([first, first + 1])]
+    miss = np.array([squared_length(points[:, cell] - expected[:, mother]) for cell in pair])
+    lopsided = miss.min(axis=0) < 0.25**2 * squared_length(points[:, pair[0]] - points[:, pair[1]])
+    far, tiny = miss.argmax(axis=0), np.zeros(len(first), np.bool_)
+    if "size" in timeline.traits:
+        size = timeline.traits["size"].values[0]
+        ratio = np.exp((size[pair[1]] - size[pair[0]]) * (2 * far - 1))
+        lopsided, tiny = lopsided & (ratio < 0.7), ratio < 0.3
+    usual = lopsided.sum() >= max(5, 0.6 * len(first))
+    return (first + far)[lopsided & (tiny | usual)]
+
+
 def repair(timeline: Timeline, expected: Floats, links: Chosen) -> Chosen:
     """`expected` is where each cell would be in the next frame if it moved as its neighbours do."""
     source, target = links.source.copy(), links.target
@@ -48,6 +65,8 @@ def repair(timeline: Timeline, expected: Floats, links: Chosen) -> Chosen:
     if not len(first):
         return links
     judge, kept = _Judge(timeline, expected, links), np.ones(len(source), np.bool_)
+    kept[_buds(timeline, expected, links, first)] = False
+    first = first[kept[first] & kept[first + 1]]
     children = np.bincount(source, minlength=len(timeline))
     parent, child = np.full((2, len(timeline)), -1)
     parent[target], child[source] = source, target

@@ -182,7 +182,8 @@ class Block:
         usual = self._compare(self.model.steady.motion, arrival, velocity, (_SPREADING - 2) * log_time)
         jolt = self._compare(self.model.upset.motion, arrival, velocity, (_SPREADING - 2) * log_time)
         # Heavy tails would let a cell that vanishes take any newcomer in sight.
-        too_far = (usual[1].misfit > _FARTHEST**2) & (squared_length(usual[1].error) > _WITHIN_REACH**2)
+        reach = min(_WITHIN_REACH, _FARTHEST * 1.5 * self.model.step)
+        too_far = (usual[1].misfit > _FARTHEST**2) & (squared_length(usual[1].error) > reach**2)
         for move, chance, cues in (self.model.upset, upset, [jolt]), (self.model.steady, steady, [usual]):
             # Densities are of displacements, which are velocities times the time.
             density = cues[0][1].log_density - len(velocity) * log_time - np.float32(20) * too_far
