@@ -197,7 +197,10 @@ class Fit:
         may_end = self.outcomes.end + sum_by(links.source, bridged, count)
         may_start = self.origins.born + sum_by(links.target, bridged + self.origins.daughter, count)
         doubt = 1 - sum_by(links.source, (self.outcomes.move - bridged) ** 2, count)
-        return Expectation(*self.forecast, may_end, may_start, doubt)
+        # Looks can make a cell sure of a far target, which it would not be offered again as a settled cell.
+        return Expectation(
+            *self.forecast, may_end, may_start, doubt.clip(0.002) if self.embeddings else doubt
+        )
 
     def _sure_parents(self) -> np.ndarray:
         """Each cell's parent, itself if it was born, or -1 if that is in doubt."""
