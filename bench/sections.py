@@ -136,13 +136,13 @@ def speed() -> Iterator[Row]:
 
 
 def real() -> Iterator[Row]:
-    """The eight real pairs as published. pylibmgm's time is its solver's, without building the model."""
+    """The eight real pairs as published. pylibmgm's time is its solver's, at the best radius of four tried."""
     cases = case_maker("section_cases")
     cells, truth, _ = cases.make("given")
     linkers = {"Cellweave": lambda a, b: warm_time(partial(ours, a, b))}
     for count in (4, 12):
         linkers[f"pylibmgm, {count} candidates"] = lambda a, b, count=count: timed(
-            partial(peers.pylibmgm_links, peers.pylibmgm_model(a, b, 14.0, count))
+            partial(peers.pylibmgm_links, peers.pylibmgm_model(a, b, 28.0, count))
         )
     for name, linker in linkers.items():
         times: list[float] = []
