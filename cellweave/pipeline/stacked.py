@@ -16,7 +16,7 @@ _ALIKE = 0.8
 def part_stacked(sizes: list[np.ndarray], links: dict[Span, Match]) -> dict[Span, Match]:
     """The links, less those where a track tapers to a tip and then swells again."""
     spans = sorted(links)
-    # For each side of each profile: the size of the next one on its track, and the largest from itself onward.
+    # For each side of each profile: the size of the next on its track, and the largest from itself onward.
     beside = [np.full((2, len(size)), np.nan, np.float32) for size in sizes]
     widest = [np.tile(size.astype(np.float32), (2, 1)) for size in sizes]
     for side, order in enumerate((spans, spans[::-1])):

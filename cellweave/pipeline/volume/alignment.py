@@ -1,7 +1,6 @@
 """Align a stack from its links: place each section on the tracks so far, then remove the drift of all."""
 
 from dataclasses import dataclass
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -23,15 +22,13 @@ class StackAlignment(NamedTuple):
     transforms: list[Transform]
     block: np.ndarray  # sections that links join share a number; -1 for one that is joined to none
     mirrored: np.ndarray
-    pieces: np.ndarray
+    sample: Sample  # the cells that it was fitted to
 
 
 def align_stack(points: np.ndarray, bounds: np.ndarray, track: np.ndarray) -> StackAlignment:
     """Section k holds rows `bounds[k]:bounds[k + 1]` of the (n, 2) points and of their track ids."""
     count, sample = len(bounds) - 1, _sample(points, bounds, track)
-    result = StackAlignment(
-        [Transform()] * count, np.full(count, -1), np.zeros(count, bool), np.ones(count, int)
-    )
+    result = StackAlignment([Transform()] * count, np.full(count, -1), np.zeros(count, bool), sample)
     length, noise, misfit = _pair_misfits(sample)
     fitted = not _is_aligned(length, noise)
     places = np.full((sample.track.max(initial=0) + 1, 2), np.nan)
@@ -58,17 +55,21 @@ def _sample(points: np.ndarray, bounds: np.ndarray, track: np.ndarray) -> Sample
 
 
 def _pair_misfits(sample: Sample) -> np.ndarray:
-    """For each pair: its links' length, how much neighbouring links differ, and the worst of an affine fit."""
+    """For each pair: its links' length, how neighbouring links differ, and the worst of an affine fit."""
     misfits = np.full((3, len(sample.bounds) - 2), np.inf)
-    for pair, (ours, theirs) in enumerate(pairwise(map(sample.rows, range(len(sample.bounds) - 1)))):
-        _, i, j = np.intersect1d(sample.track[ours], sample.track[theirs], True, return_indices=True)
-        if len(i) >= _FEWEST_LINKS:
-            start, end = sample.points[ours][i], sample.points[theirs][j]
-            matrix, shift = fit_affine(start, end, np.ones(len(i))), end - start
+    for pair in range(misfits.shape[1]):
+        start, end = sample.links(pair, pair + 1)
+        if len(start) >= _FEWEST_LINKS:
+            matrix, shift = fit_affine(start, end, np.ones(len(start))), end - start
             rest = end - start @ matrix[:, :2].T - matrix[:, 2]
-            local = (rest - rest[KDTree(start).query(start, 2)[1][:, 1]]) / np.sqrt(2)
+            # An affine map would absorb the noise of a few links.
+            own = rest if len(start) > 4 * _FEWEST_LINKS else shift
+            distance, near = (part[:, 1] for part in KDTree(start).query(start, 2))
+            local = (own - own[near]) / np.sqrt(2)
             lengths = np.linalg.norm([shift, local, rest], axis=2)
             misfits[:, pair] = *np.median(lengths[:2], axis=1), np.percentile(lengths[2], 90)
+            # Among a few links, a turn of the section must not pass for noise.
+            misfits[1, pair] = min(misfits[1, pair], np.inf if own is rest else 0.05 * np.median(distance))
     return misfits
 
 
@@ -112,7 +113,7 @@ class _Block:
             return False
         if self.fitted:
             transform = fit_transform(points[known], places[track[known]])
-            self.result.transforms[section], self.result.pieces[section] = transform, transform.pieces
+            self.result.transforms[section] = transform
             self.result.mirrored[section] = np.linalg.det(transform.steps[0].matrices[0, :, :2]) < 0
             points = transform(points)
         places[track] = np.where(known[:, None], _NEWEST * points + (1 - _NEWEST) * places[track], points)

@@ -33,10 +33,10 @@ def join_branches(tracks: "Tracks", masks: ResultMasks, alignment: StackAlignmen
         return section, take_footprints(masks.painted(masks.index[section], rows))
 
     joins = [np.empty((2, 0), int)]
-    for pair in pairwise(map(read, np.flatnonzero(alignment.block >= 0))):
+    for pair in pairwise(
+        map(read, np.flatnonzero(np.isin(masks.index, masks.position[continues.any(axis=0)])))
+    ):
         for side, ((ours, branch), (theirs, trunk)) in enumerate((pair, pair[::-1])):
-            if alignment.block[ours] != alignment.block[theirs]:
-                continue
             carry = alignment.transforms[ours].then(alignment.transforms[theirs].inverse())
             loose = np.flatnonzero(~continues[side, branch.label - 1])
             hits = landings(carry(branch.points[loose]), trunk).tocoo()

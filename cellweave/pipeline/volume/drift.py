@@ -30,6 +30,12 @@ class Sample(NamedTuple):
     def rows(self, section: int) -> slice:
         return slice(*self.bounds[section : section + 2])
 
+    def links(self, first: int, second: int) -> tuple[np.ndarray, np.ndarray]:
+        """Where the tracks that two sections share lie in each."""
+        ours, theirs = self.rows(first), self.rows(second)
+        _, i, j = np.intersect1d(self.track[ours], self.track[theirs], True, return_indices=True)
+        return self.points[ours][i], self.points[theirs][j]
+
     def of(self, sections: np.ndarray) -> "Sample":
         rows = np.concatenate([np.arange(*self.bounds[k : k + 2]) for k in sections])
         return Sample(

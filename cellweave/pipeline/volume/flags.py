@@ -1,4 +1,4 @@
-"""Which sections are ruined, and which are probably in the wrong place."""
+"""Which sections are torn or ruined, and which are probably in the wrong place."""
 
 from functools import cache
 
@@ -6,6 +6,8 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from cellweave.engine import Cells, match
+from cellweave.pipeline.volume.drift import Sample
+from cellweave.transforms.fitting import fit_affine
 
 _REACH = 5
 _WINDOW_CELLS = 4000
@@ -13,6 +15,8 @@ _STANDARD_ERRORS = 4.0
 # A section is ruined if its share of linked cells is this far below the usual one.
 _RUINED = 0.35
 _MOST_STRAYS, _HOLES = 4, 3
+# At a tear, this share of neighbouring cells move apart by this many times the usual amount.
+_TORN_SHARE, _TORN_JUMP = 0.002, 6.0
 
 
 def find_ruined(counts: np.ndarray, linked: np.ndarray) -> np.ndarray:
@@ -21,6 +25,32 @@ def find_ruined(counts: np.ndarray, linked: np.ndarray) -> np.ndarray:
     usual = np.median(share[counts > 0]) if counts.any() else 0
     few = counts < _RUINED * np.array([np.median(counts[max(k - 2, 0) : k + 3]) for k in range(len(counts))])
     return ((share <= _RUINED * usual) | few) & (len(counts) > 1)
+
+
+def find_torn(sample: Sample) -> np.ndarray:
+    """Sections in which the tissue parts or folds, as seen from most of the two sections on either side."""
+    count = len(sample.bounds) - 1
+    votes = np.zeros((count, 2))
+    for first, second in ((k, k + step) for step in (1, 2) for k in range(count - step)):
+        start, end = sample.links(first, second)
+        if len(start) >= 30:
+            votes[[first, second]] += _has_jump(start, end), 1
+    return votes[:, 0] > 0.7 * np.maximum(votes[:, 1], 1)
+
+
+def _has_jump(start: np.ndarray, end: np.ndarray) -> bool:
+    matrix = fit_affine(start, end, np.ones(len(start)))
+    shift = end - start @ matrix[:, :2].T
+    shares = []
+    # Cells on the two sides of a gap are neighbours only in the section that is whole.
+    for points in (start, end):
+        distance, near = (part[:, 1:] for part in KDTree(points).query(points, 7))
+        change = np.linalg.norm(shift[near] - shift[:, None], axis=2)
+        jump = change > _TORN_JUMP * np.median(change) + 0.15 * distance
+        # A wrong link or a bad outline disagrees with every neighbour.
+        sound = (change < 3 * np.median(change) + 0.05 * distance).sum(axis=1) > 1
+        shares.append((jump & sound[:, None] & sound[near]).sum())
+    return max(shares) > max(_TORN_SHARE * near.size, 6)
 
 
 def find_swapped(aligned: list[np.ndarray], noise: float) -> np.ndarray:

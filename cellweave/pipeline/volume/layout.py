@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
+from threadpoolctl import threadpool_limits
 
 from cellweave.errors import InputError
 from cellweave.io.sheet import Sheet, read_sheet
@@ -46,7 +47,9 @@ class Layout:
     def align(self, points: np.ndarray, track: np.ndarray, move: bool) -> StackAlignment:
         """Transforms from each section's pixels to the volume's, which are square. `move` aligns them."""
         stretch = np.array(self.pixel) / min(self.pixel)
-        found = align_stack(points * stretch, self.bounds, track)
+        # The solves are small, and the thread pools of two copies of BLAS would only fight over them.
+        with threadpool_limits(1, "blas"):
+            found = align_stack(points * stretch, self.bounds, track)
         first = (
             Transform() if (stretch == 1).all() else Transform.from_matrix(np.eye(2, 3) * stretch[:, None])
         )

@@ -18,7 +18,7 @@ from cellweave.pipeline.result_masks import ResultMasks
 from cellweave.pipeline.tracks import Tracks
 from cellweave.pipeline.volume.alignment import StackAlignment
 from cellweave.pipeline.volume.branches import join_branches
-from cellweave.pipeline.volume.flags import find_ruined, find_strays, find_swapped
+from cellweave.pipeline.volume.flags import find_ruined, find_strays, find_swapped, find_torn
 from cellweave.pipeline.volume.layout import Layout, lay_out
 from cellweave.pipeline.volume.markers import cell_geometry, marker_means
 from cellweave.report import write_report
@@ -125,5 +125,5 @@ def _describe_sections(
         "residual": lengths.groupby(section[tracks.target]).median().reindex(range(count)).to_numpy(),
         "block": pd.factorize(np.where(alignment.block < 0, np.nan, alignment.block))[0] + 1,
     }
-    flags = alignment.mirrored, alignment.pieces > 1, ruined, misplaced
+    flags = alignment.mirrored, find_torn(alignment.sample), ruined, misplaced
     return pd.DataFrame(columns | dict(zip(FLAGS, flags, strict=True)))
