@@ -8,12 +8,13 @@ from cellweave.engine.alignment import Alignment
 from cellweave.engine.contrast import Looks
 from cellweave.engine.graph import Floats, Indices
 from cellweave.engine.model import LOOSE, Model
-from cellweave.engine.pair import Guide, Pair, sample
+from cellweave.engine.pair import Guide, Pair, Section, sample
 from cellweave.engine.search import align
 from cellweave.engine.seeds import Constellations, Seeds, congruent
+from cellweave.engine.tree import neighbours
 
 _ALIGNED = 0.75  # the share of anchored cells beyond which a second search has little to find
-_FEWEST_GUIDED = 20
+_FEWEST_GUIDED, _AROUND = 20, 16
 _UNLIKE = 0.2  # the share of partners that a guide allows to look like strangers
 _STRANGERS, _SEED_CELLS, _LOOKALIKES = 256, 240, 6
 
@@ -24,7 +25,13 @@ def realign(alignment: Alignment, ours: Looks, theirs: Looks, trusted: bool) -> 
     fewest = min(len(ours.embedding), len(theirs.embedding))
     if fewest < _FEWEST_GUIDED or len(anchors) > _ALIGNED * fewest:
         return alignment
-    guided = _guided(pair, ours, theirs, anchors, alignment.maps.partner[anchors])
+    guided = _guided(
+        pair,
+        _distinctive(pair.source, ours),
+        _distinctive(pair.target, theirs),
+        anchors,
+        alignment.maps.partner[anchors],
+    )
     if guided is None:
         return alignment
     other = align(guided, alignment.threads, hints=_alike_seeds(guided), trusted=trusted)
@@ -37,29 +44,35 @@ def realign(alignment: Alignment, ours: Looks, theirs: Looks, trusted: bool) -> 
     return other
 
 
-def _guided(pair: Pair, ours: Looks, theirs: Looks, source: Indices, target: Indices) -> Pair | None:
+def _distinctive(section: Section, looks: Looks) -> Floats:
+    """How each cell differs from its neighbours. A stain's gradient would make unrelated regions match."""
+    around = neighbours(section.tree, _AROUND).cell
+    return looks.embedding - sum(looks.embedding[column] for column in around.T) / _AROUND
+
+
+def _guided(pair: Pair, ours: Floats, theirs: Floats, source: Indices, target: Indices) -> Pair | None:
     """The pair with a likelihood ratio that favours each cell's lookalikes, and averages 1 over strangers.
 
     How alike they must be follows from the links `source` to `target`. None if those are not alike.
     """
-    strangers = theirs.embedding[sample(len(theirs.embedding), _STRANGERS)]
+    strangers = theirs[sample(len(theirs), _STRANGERS)]
     share = 0.06
     if len(source) >= _FEWEST_GUIDED:
         rows = sample(len(source), 1000)
-        own = ((ours.embedding[source[rows]] - theirs.embedding[target[rows]]) ** 2).sum(axis=1)
-        ranks = (_squared_distances(ours.embedding[source[rows]], strangers) < own[:, None]).mean(axis=1)
+        own = ((ours[source[rows]] - theirs[target[rows]]) ** 2).sum(axis=1)
+        ranks = (_squared_distances(ours[source[rows]], strangers) < own[:, None]).mean(axis=1)
         share = max(float(np.quantile(ranks, 0.6)), 0.02)
         if share > 0.35:
             return None
-    alike = np.full((len(ours.embedding), 3), _UNLIKE)
+    alike = np.full((len(ours), 3), _UNLIKE)
     for begin in range(0, len(alike), _STRANGERS * 16):
         rows = slice(begin, begin + _STRANGERS * 16)
-        distance = _squared_distances(ours.embedding[rows], strangers)
+        distance = _squared_distances(ours[rows], strangers)
         alike[rows, 0] = 1 / (np.quantile(distance, share, axis=1) + 1e-6 * distance.mean() + 1e-150)
         alike[rows, 2] = (1 - _UNLIKE) / (1 / (1 + (distance * alike[rows, :1]) ** 4)).mean(axis=1)
     # An embedding usually holds the size, which must not count twice.
     first, second = (side._replace(radius=np.zeros_like(side.radius)) for side in (pair.source, pair.target))
-    return pair._replace(source=first, target=second, guide=Guide(ours.embedding, theirs.embedding, alike))
+    return pair._replace(source=first, target=second, guide=Guide(ours, theirs, alike))
 
 
 def _squared_distances(ours: Floats, theirs: Floats) -> Floats:
