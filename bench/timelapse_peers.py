@@ -106,7 +106,7 @@ def btrack(sequence: Sequence, radius: float, noise: float) -> np.ndarray:
         )
         tracker.volume = ((0, table["x"].max()), (0, table["y"].max()))
         tracker.track()
-        tracker.optimise(options={"tm_lim": 30_000})
+        tracker.optimise(options={"tm_lim": 30_000, "msg_lev": "GLP_MSG_OFF"})
         found = tracker.tracks
         tracks = {track.ID: [row for row in track.refs if row >= 0] for track in found}
         return _edges(tracks, {track.ID: track.parent for track in found})

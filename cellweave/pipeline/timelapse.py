@@ -126,7 +126,9 @@ def _measure_apart(frames: MaskFrames, runner: Runner) -> Iterator[Snapshot]:
         frames.keep(index, columns)
         frame = Frame(index, frames.cells(index), spacing=frames.spacing)
         overlap = [record[key] for name in Overlap._fields if (key := f"_overlap_{name}") in record]
-        extras = {name: record[f"_{name}"] for name in Snapshot._fields if f"_{name}" in record}
+        extras: dict[str, Any] = {
+            name: record[f"_{name}"] for name in Snapshot._fields if f"_{name}" in record
+        }
         yield _snapshot((None, frame))._replace(overlap=Overlap(*overlap) if overlap else None, **extras)
 
 
@@ -140,7 +142,7 @@ def measure_step(
 ) -> Record:
     """A frame's table, and under names that start with _ the arrays of its snapshot."""
     frame = read_frame(0, mask, image, spacing)
-    snapshot = _snapshot((before and read_frame(0, before, None, spacing), frame))
+    snapshot = _snapshot((None if before is None else read_frame(0, before, None, spacing), frame))
     arrays = snapshot._asdict()
     if snapshot.overlap is not None:
         arrays |= {f"overlap_{name}": part for name, part in snapshot.overlap._asdict().items()}

@@ -99,7 +99,9 @@ def test_context():
 def test_gate_keeps_the_best_divisions_and_their_links(rng):
     points, expected = rng.random((2, 40, 2)) * 6
     near = np.argsort(((expected[:, None] - points) ** 2).sum(axis=2))[:, :8].astype(np.int32)
-    gates = proposals._Gates(np.full(40, 0.01), rng.random(40), rng.random(40) / 3, 0.05, 0.6, 0.2)
+    parent = np.full(40, -1)
+    parent[near[0, -1]] = 0
+    gates = proposals._Gates(np.full(40, 0.01), rng.random(40), rng.random(40) / 3, parent, 0.05, 0.6, 0.2)
     out = proposals._Offers(*np.empty((4, 320), np.int64))
     links, forks = proposals._gate(0, 40, points, (0, 1), expected, near, gates, np.empty((3, 16)), out)
 
@@ -115,7 +117,9 @@ def test_gate_keeps_the_best_divisions_and_their_links(rng):
     assert list(zip(out.source[first], out.target[first], out.target[second], strict=True)) == best
     in_reach = {(i, j) for i in range(40) for j in near[i] if np.linalg.norm(points[j] - expected[i]) < 1.2}
     needed = {(i, j) for i in range(40) for j in near[i, :2]} | {(i, j) for i, *pair in best for j in pair}
-    assert set(zip(out.source[:links], out.target[:links], strict=True)) == in_reach | needed
+    assert set(zip(out.source[:links], out.target[:links], strict=True)) == in_reach | needed | {
+        (0, near[0, -1])
+    }
 
 
 @pytest.mark.parametrize("lead", [0.3, 1.0, 3.0])
@@ -148,7 +152,7 @@ def test_student_recovers_its_parameters(rng):
 def test_chance_recovers_a_rare_event(rng):
     features = {"one": np.ones(40_000), "size": rng.normal(size=40_000)}
     happened = rng.random(40_000) < 1 / (1 + np.exp(4 - features["size"]))
-    chance = Chance({"one": -3.0, "size": 0.0})
+    chance = Chance({"one": -3.0, "size": 0.0}, 40_000)
     for _ in range(10):
         chance.update(
             chance.observed(features, chance.odds(features), happened * 1.0, features["one"])[chance]

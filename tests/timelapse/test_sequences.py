@@ -7,8 +7,9 @@ import pandas as pd
 import pytest
 
 from cellweave.engine.cells import Cells
+from cellweave.engine.matching import match
 from cellweave.engine.motion import fitting, lineage
-from cellweave.engine.motion.lineage import match_dividing, track
+from cellweave.engine.motion.lineage import track
 from cellweave.engine.motion.timeline import Snapshot
 from cellweave.evaluation.culture import simulate_timelapse
 from cellweave.evaluation.render import render, render_masks
@@ -68,7 +69,7 @@ def test_turned_frame(culture):
 def test_priors_say_where_cells_are_expected(culture):
     table = culture.cells.query("frame == 0")
     points, shuffle = table[["y", "x"]].to_numpy(), np.random.default_rng(0).permutation(len(table))
-    found = match_dividing(Cells(points), Cells(points + 0.1), prior=points[shuffle])
+    found = match(Cells(points), Cells(points + 0.1), prior=points[shuffle], divisions=True)
     assert (found.target == shuffle[found.source]).sum() == len(table)
 
 
@@ -129,7 +130,7 @@ def test_forced_and_forbidden_links(culture):
 def test_one_pair_with_divisions():
     simulation = simulate_timelapse(300, 2, cycle=10)
     before, after = (shot.cells for shot in snapshots(simulation.cells))
-    found = match_dividing(before, after)
+    found = match(before, after, divisions=True)
     links = pd.DataFrame(dict(zip(LINK, (0, found.source + 1, 1, found.target + 1), strict=True)))
     assert links.duplicated("source_label").sum() > 15
     assert error_rate(simulation, links) < 0.02

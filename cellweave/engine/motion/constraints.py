@@ -32,7 +32,8 @@ class Constraints(NamedTuple):
         """Make sure of them, since a forced link need not have been a candidate."""
         source, target, _ = links
         found = _among(source, target, self.forced)
-        unmet = self.forced[~_among(*self.forced.T, np.column_stack([source[found], target[found]])), 0]
+        met = np.column_stack([source[found], target[found]])
+        unmet = self.forced[~_among(self.forced[:, 0], self.forced[:, 1], met), 0]
         clash = np.isin(target, self.forced[:, 1]) | np.isin(source, unmet)
         kept = select(links, (~clash & ~_among(source, target, self.forbidden)).nonzero()[0])
         return Chosen(*map(np.append, kept, (*self.forced.T, np.ones(len(self.forced)))))

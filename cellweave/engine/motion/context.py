@@ -53,7 +53,7 @@ _NUMBERS = ("local_unrest", "frame_unrest", "mobility", "newborn", "young", "end
 
 def blank_context(timeline: Timeline) -> Context:
     count = len(timeline)
-    context = dict.fromkeys(_VECTORS, np.zeros((timeline.dimensions, count), np.float32))
+    context: Context = dict.fromkeys(_VECTORS, np.zeros((timeline.dimensions, count), np.float32))
     context |= dict.fromkeys(_NUMBERS, np.zeros(count, np.float32))
     return context | {f"{name}_trend": np.zeros_like(trait.values) for name, trait in timeline.traits.items()}
 
@@ -87,7 +87,7 @@ def read_context(
     last_drift = _among_others(timeline, steps.incoming.T, steps.arrived, 2.0)
     steps.surprise[:] -= (steps.surprise * steps.trust).sum() / (steps.trust.sum() + 1e-9)
     frame_unrest = _among_others(timeline, steps.surprise, steps.trust, 5.0)
-    flow = _Flow(*np.empty((4, dimensions, count), np.float32), np.empty(count, np.float32))
+    flow = _Flow._make([*np.empty((4, dimensions, count), np.float32), np.empty(count, np.float32)])
     run_chunks(_average, count, *timeline.surroundings[:2], steps, axes, flow, threads=threads)
     past = _Past(np.zeros((dimensions, count), np.float32), *np.zeros((3, count), np.float32))
     _follow(links, origins, flow.wide_flow, variance, axes, past)

@@ -41,24 +41,26 @@ def find_jumps(
     moved = [grove.points(t) if points is None else points for t, points in enumerate(given)]
     jumped = np.array([points is not None for points in given])
     landings = _Landings.of(grove, range(1, pairs + 1), moved, _SAMPLE)
-    fit, misses = landings.fit, np.split(landings.misses, landings.count.cumsum()[:-1])
+    fit, misses = landings.fit, np.split(landings.misses, landings.tried.cumsum()[:-1])
     usual, failures, search = np.median(fit), 0, _Search(grove, threads)
     for t in np.argsort(fit, kind="stable").tolist():
-        unusual = fit[t] < 0.6 * usual and landings.count[t] * (usual - fit[t]) > 3
+        unusual = fit[t] < 0.6 * usual and landings.tried[t] * (usual - fit[t]) > 3
         if fit[t] < _POOR_FIT and (failures < _PROBES or unusual):
-            better = search.realign(moved[t], t + 1, may_turn=unusual or (usual < _NO_FIT and failures < 1))
+            better = search.realign(
+                moved[t], t + 1, may_turn=bool(unusual or (usual < _NO_FIT and failures < 1))
+            )
             failures += 1 if better is None else -_PROBES
             if better is not None:
                 moved[t], jumped[t] = better, True
                 misses[t] = _Landings.of(grove, [t + 1], [better], _SAMPLE).misses
 
     outgoing, incoming = np.zeros((2, *timeline.points.shape))
-    for t in jumped.nonzero()[0]:
+    for t in jumped.nonzero()[0].tolist():
         outgoing[:, timeline.cells(t)] = shift = (moved[t] - grove.points(t)).T
         landed = Grove.of([build_tree(moved[t])])
         guide = landed.trees.row[landed.nearest(0, grove.points(t + 1), 1, threads).cell[:, 0]]
         incoming[:, timeline.cells(t + 1)] = shift[:, guide]
-    speeds = np.concatenate(misses) / timeline.interval[:-1].repeat(landings.count)
+    speeds = np.concatenate(misses) / timeline.interval[:-1].repeat(landings.tried)
     step = np.median(speeds) / math.sqrt(timeline.dimensions - 0.6)
     return Jumps(outgoing, incoming, jumped, float(max(step, speeds.clip(max=0.5).mean() / 4, 0.01)))
 
@@ -81,7 +83,7 @@ def _closeness(squared_distance: Floats) -> Floats:
 class _Landings(NamedTuple):
     """How well each of several sets of points lands on the cells of a frame."""
 
-    count: np.ndarray  # of points tried
+    tried: np.ndarray  # points
     share: Floats  # that land
     chance: Floats  # the share that land when thrown a few gaps away at random
     misses: Floats  # of all sets, end to end
@@ -112,20 +114,21 @@ class _Search(NamedTuple):
     def realign(self, points: Floats, frame: int, may_turn: bool) -> Floats | None:
         """The points after a shift or, failing that, a turn, if clearly more of them then land on a cell."""
         shifts = self._voted_shifts(points, frame)
-        tried = _Landings.of(
+        landings = _Landings.of(
             self.grove, [frame] * (1 + len(shifts)), [points, *(points + shifts[:, None])], _SAMPLE
         )
-        best, count = int(tried.share.argmax()), tried.count[0]
+        best, count = int(landings.share.argmax()), landings.tried[0]
         # A shift can always land one cell, and the best of many lands a few more by chance.
         needed = (
-            max(tried.share[0], tried.chance.mean() * (count > 12)) + (1 + 0.9 * math.sqrt(count)) / count
+            max(landings.share[0], landings.chance.mean() * (count > 12))
+            + (1 + 0.9 * math.sqrt(count)) / count
         )
-        shifted = points + shifts[best - 1] if tried.share[best] > needed else None
-        if may_turn and (shifted is None or tried.fit[best] < _POOR_FIT):
+        shifted = points + shifts[best - 1] if landings.share[best] > needed else None
+        if may_turn and (shifted is None or landings.fit[best] < _POOR_FIT):
             turned = self._matched(points, frame)
             if turned is not None:
                 share = _Landings.of(self.grove, [frame], [turned], _SAMPLE).share[0]
-                return turned if share > max(needed, tried.share[best]) else shifted
+                return turned if share > max(needed, landings.share[best]) else shifted
         return shifted
 
     def _voted_shifts(self, points: Floats, frame: int) -> Floats:

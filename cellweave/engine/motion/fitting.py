@@ -180,7 +180,7 @@ class Fit:
         model, threads = self.model, self.threads if len(teachers) > 1 else 1
         evidence = list(thread_map(lambda block: block.evidence(room, origins.born), teachers, threads))
         for part in evidence[0]:
-            part.update(sum(sums[part] for sums in evidence))
+            part.update(np.add.reduce([sums[part] for sums in evidence]))
         gaps = np.bincount(self._skipped(), origins.moved, 2)
         model.missed = min(float(gaps[1] + 0.5) / (gaps.sum() + 50), 0.3)
         model.missed_again = min(float(gaps[2:].sum() + 1.2) / (gaps[1:].sum() + 3), 0.7)
@@ -192,15 +192,14 @@ class Fit:
     def expectation(self) -> Expectation:
         count = len(self.timeline)
         if not self.rounds:
-            return Expectation(*self.forecast, np.zeros(count), np.zeros(count), np.full(count, 0.1))
+            return Expectation(
+                *self.forecast, np.zeros(count), np.zeros(count), np.full(count, 0.1), np.full(count, -1)
+            )
         links, bridged = self.links, self.outcomes.move * (self._skipped() > 0)
         may_end = self.outcomes.end + sum_by(links.source, bridged, count)
         may_start = self.origins.born + sum_by(links.target, bridged + self.origins.daughter, count)
         doubt = 1 - sum_by(links.source, (self.outcomes.move - bridged) ** 2, count)
-        # Looks can make a cell sure of a far target, which it would not be offered again as a settled cell.
-        return Expectation(
-            *self.forecast, may_end, may_start, doubt.clip(0.002) if self.embeddings else doubt
-        )
+        return Expectation(*self.forecast, may_end, may_start, doubt, self._sure_parents())
 
     def _sure_parents(self) -> np.ndarray:
         """Each cell's parent, itself if it was born, or -1 if that is in doubt."""

@@ -18,9 +18,8 @@ class Grove(NamedTuple):
 
     @classmethod
     def of(cls, trees: Sequence[Tree]) -> "Grove":
-        joined = Tree(
-            *(np.concatenate(parts) for parts in zip(*(tree[:-1] for tree in trees), strict=True)),
-            trees[0].axes,
+        joined = Tree._make(
+            [*map(np.concatenate, zip(*(tree[:-1] for tree in trees), strict=True)), trees[0].axes]
         )
         return cls(
             joined,

@@ -8,7 +8,6 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from cellweave.engine.assignment import assign
-from cellweave.engine.cells import Cells
 from cellweave.engine.graph import Floats
 from cellweave.engine.motion.constraints import Constraints
 from cellweave.engine.motion.fitting import Fit, Hints, Observer
@@ -20,8 +19,8 @@ from cellweave.engine.motion.timeline import Embeddings, Priors, Snapshot
 _STRETCH_CELLS = 150_000
 _STRETCH_FRAMES = 24
 _MARGIN = LONGEST_GAP + 1
-# A link that is as likely right as wrong costs nothing on average, and keeps a track whole.
-_WORTH_LINKING = 0.46
+# A link that is nearly as likely right as wrong costs little on average, and keeps a track whole.
+_WORTH_LINKING = 0.4
 _CONFIDENCE = 0.75
 
 
@@ -86,31 +85,6 @@ def track(
         links = constraints.impose(links)
     source, target, probability = select(links, np.argsort(links.source * start[-1] + links.target))
     return Lineage(source, target, probability, parameters, _join(weighed) if keep_candidates else None)
-
-
-def match_dividing(
-    source: Cells,
-    target: Cells,
-    *,
-    prior: Floats | None = None,
-    forced: np.ndarray | None = None,
-    forbidden: np.ndarray | None = None,
-    threads: int | None = None,
-) -> Lineage:
-    """Link one pair of frames, in which a source may have two targets. Cells are rows of the inputs."""
-
-    def embeddings(*_: int) -> Any:
-        return (source.embedding, source.log_variance), (target.embedding, target.log_variance)
-
-    lineage = track(
-        [Snapshot(source, 0), Snapshot(target, 1)],
-        priors=lambda *_: prior,
-        embeddings=None if source.embedding is None or target.embedding is None else embeddings,
-        forced=None if forced is None else forced + np.array([0, len(source)]),
-        forbidden=None if forbidden is None else forbidden + np.array([0, len(source)]),
-        threads=threads,
-    )
-    return lineage._replace(target=lineage.target - len(source))
 
 
 def _stretches(counts: np.ndarray) -> list[range]:

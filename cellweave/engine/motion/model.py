@@ -5,6 +5,7 @@ features of `features.py`. A feature whose prior weight is 0 counts only if the 
 """
 
 import math
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -38,7 +39,7 @@ class Cover:
 
     def fit(self, share: np.ndarray, truth: np.ndarray) -> None:
         known = ~np.isnan(share)
-        self.usual = float(share[known] @ truth[known] / (truth[known].sum() + 1))
+        self.usual = float((share[known] * truth[known]).sum() / (truth[known].sum() + 1))
 
 
 class Model:
@@ -47,23 +48,23 @@ class Model:
     def __init__(self, timeline: Timeline, step: float) -> None:
         looks = _unknown(*(name for name in timeline.features if name.endswith(("_level", "_extreme"))))
         state = looks | _unknown(*(f"{name}_growth" for name in timeline.traits))
-        self.step = step
+        self.step, chance = step, partial(Chance, cells=len(timeline))
         self.steady = _steady_move(timeline, step, looks)
         self.upset = _upset_move(timeline, step)
         self.division = _division(timeline, step)
-        self.ending = Chance(
+        self.ending = chance(
             {"one": -3.0, "exit": 0.8, "endings": 0.5, "born": 1.5, "daughter": -1.5, "young": -0.5}
             | _unknown("edge", "crowding")
             | state
         )
-        self.forking = Chance(
+        self.forking = chance(
             {"one": -3.0, "daughter": -3.5, "newborn": -1.0, "forkings": 0.5}
             | _unknown("young", "born", "unlinked", "speed", "mobility", "crowding", "clearance")
             | state
             | ({"size_level": 0.5} if "size" in timeline.traits else {})
         )
-        self.upsetting = Chance({"one": -4.0} | _unknown("daughter", "young", "own_unrest", "exit") | state)
-        self.birth = Chance({"one": -4.5, "entry": 0.8, "births": 0.5} | _unknown("edge", "crowding") | looks)
+        self.upsetting = chance({"one": -4.0} | _unknown("daughter", "young", "own_unrest", "exit") | state)
+        self.birth = chance({"one": -4.5, "entry": 0.8, "births": 0.5} | _unknown("edge", "crowding") | looks)
         self.missed = 0.01  # the chance that a cell is not found in a frame
         self.missed_again = 0.4
         self.fission = 0.0  # log odds added to every division: see `Fit._weigh_fission`
@@ -138,6 +139,8 @@ def _upset_move(timeline: Timeline, step: float) -> Move:
         name: _trait_student(trait, {name: -0.5, "one": 0.0, f"{name}_change": 0.0}, max(trait.spread, 0.2))
         for name, trait in timeline.traits.items()
     }
+    for student in traits.values():
+        student.mean.stiffness *= 10  # upsets are rare, and the first should not set the pattern
     return Move(_jolt(timeline, step), traits)
 
 

@@ -33,6 +33,7 @@ class Expectation(NamedTuple):
     may_end: Floats
     may_start: Floats
     doubt: Floats  # the chance that it does not simply move to its likeliest target
+    parent: np.ndarray  # as last believed
 
 
 class Overlaps(NamedTuple):
@@ -44,7 +45,11 @@ class Overlaps(NamedTuple):
 
     @classmethod
     def of(cls, timeline: Timeline, snapshots: Sequence[Snapshot], jumped: np.ndarray) -> "Overlaps":
-        known, keys, shares = np.zeros(len(timeline.time), np.bool_), [[np.iinfo(np.int64).max]], [[0.0]]
+        known, keys, shares = (
+            np.zeros(len(timeline.time), np.bool_),
+            [np.array([np.iinfo(np.int64).max])],
+            [np.zeros(1)],
+        )
         for t, (before, after) in enumerate(pairwise(timeline.index)):
             overlap = snapshots[after].overlap
             if overlap is not None and after == before + 1 and not jumped[t]:
@@ -73,6 +78,7 @@ class _Gates(NamedTuple):
     variance: Floats
     doubt: Floats
     may_start: Floats
+    parent: np.ndarray
     midpoint: float
     separation: float
     separation_width: float
@@ -95,7 +101,9 @@ def propose(
     timeline = scene.timeline
     carried = scene.jumps.outgoing + timeline.points
     expected = (carried + expectation.velocity * timeline.interval[timeline.frame]).T.copy()
-    source, target, first, second = _offers(scene, expectation, expected, threads)
+    # Looks can pick a cell out from further away.
+    breadth = _NEAREST[timeline.dimensions] + (5 if embeddings else 0)
+    source, target, first, second = _offers(scene, expectation, expected, breadth, threads)
     step = (timeline.points.take(target, axis=1) - carried.take(source, axis=1)).astype(np.float32)
     if len((bridges := _bridges(scene, expectation, expected, threads))[0]):
         columns = tuple(
@@ -114,18 +122,19 @@ def propose(
     )
 
 
-def _offers(scene: Scene, expectation: Expectation, expected: Floats, threads: int | None) -> _Offers:
+def _offers(
+    scene: Scene, expectation: Expectation, expected: Floats, breadth: int, threads: int | None
+) -> _Offers:
     """Links and divisions into the next frame."""
     timeline, division, sources = scene.timeline, scene.model.division, scene.timeline.start[-2]
-    near = timeline.grove.nearest(
-        timeline.frame[:sources] + 1, expected[:sources], _NEAREST[timeline.dimensions], threads
-    ).cell
+    near = timeline.grove.nearest(timeline.frame[:sources] + 1, expected[:sources], breadth, threads).cell
     widest = timeline.interval[timeline.frame] * float(scene.model.steady.motion.axis_scale.max())
     unclaimed = np.bincount(near[:, 0], minlength=len(timeline)) == 0
     gates = _Gates(
         (expectation.variance * widest**2).astype(np.float64),
         expectation.doubt,
         np.maximum(expectation.may_start, 0.3 * unclaimed),
+        expectation.parent,
         math.exp(division.midpoint.log_variance.weights[0]),
         math.exp(2 * division.separation.mean.weights[0]),
         max(math.exp(division.separation.log_variance.weights[0]), 0.1),
@@ -206,7 +215,9 @@ def _gate(
         for b in range(count):
             other, loose = load(points, near[i, b], axes), gates.may_start[near[i, b]]
             reach = _FARTHEST_MOVE**2 * gates.variance[i] if gates.doubt[i] + loose > _SETTLED else 0.0
-            link_of[b] = b < 2 or squared_distance(other, centre, axes) < reach
+            link_of[b] = (
+                b < 2 or gates.parent[near[i, b]] == i or squared_distance(other, centre, axes) < reach
+            )
             for a in range(b):
                 # A cell with no other explanation is worth a longer shot.
                 need = min(0.1 * gates.doubt[i] + gates.may_start[near[i, a]] + loose, 1.0)

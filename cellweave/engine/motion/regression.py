@@ -66,7 +66,9 @@ class Linear:
             row[...] = features[name].take(rows, axis=-1)
         weighted = (design * curvature).reshape(len(design), -1)
         design = design.reshape(len(design), -1)
-        return np.column_stack([weighted @ design.T, design @ slope.ravel()]).astype(np.float64)
+        return np.column_stack([weighted @ design.T, np.einsum("ij,j", design, slope.ravel())]).astype(
+            np.float64
+        )
 
     def update(self, evidence: Floats) -> None:
         pull = evidence[:, -1] - self.stiffness * (self.weights - self.prior)
@@ -80,8 +82,9 @@ class Linear:
 class Chance(Linear):
     """Logistic regression."""
 
-    def __init__(self, prior: Mapping[str, float]) -> None:
-        super().__init__(prior, 2.0, 0.3)
+    def __init__(self, prior: Mapping[str, float], cells: int) -> None:
+        # Among few cells, one doubtful event could teach the model to expect exactly that event.
+        super().__init__(prior, 2.0 + 1000 / cells, 0.3)
 
     def odds(self, features: Features) -> np.ndarray:
         return np.exp(np.clip(self(features), -9.0, 5.0))
@@ -153,12 +156,14 @@ class Student:
         excess[np.where(excess < 0, log_variance <= self.floor, log_variance >= self.ceiling)] = 0
         information = weight * (dimensions / 2 * (tails + 1) / (tails + dimensions + 2))
         powers, constants = _tail_terms(dimensions)
-        by_tails = constants * weight.sum() - powers * (np.log(1 + misfit * _INVERSE_TAILS) @ weight)
+        by_tails = constants * weight.sum() - powers * np.einsum(
+            "ij,j", np.log(1 + misfit * _INVERSE_TAILS), weight
+        )
         scale = self.axis_scale
         return {
             self.mean: self.mean.evidence(features, rows, precision * error / scale, precision / scale**2),
             self.log_variance: self.log_variance.evidence(features, rows, excess, information),
-            self: np.concatenate([by_tails, error**2 @ precision]),
+            self: np.concatenate([by_tails, np.einsum("ij,j", error**2, precision)]),
         }
 
     def update(self, evidence: Floats) -> None:

@@ -77,7 +77,7 @@ class Block:
         self.fates = self.model.ending, self.model.forking, self.model.upsetting
         self.odds = [fate.odds(features) * interval for fate in self.fates]
         self.has_future = frame < len(self.timeline.time) - 1
-        left, chances = 1.0, []
+        left, chances = features["one"], []
         for odds in self.odds:
             left = left / (1 + odds)
             chances.append(left * odds)
