@@ -17,6 +17,7 @@ Features = Mapping[str, np.ndarray]
 
 _NEGLIGIBLE = 0.01
 _ENOUGH = 4000
+_BATCH = 256
 _TAILS = np.array([2.0, 3.0, 4.0, 6.0, 9.0, 14.0, 25.0])
 _INVERSE_TAILS = (1 / _TAILS[:, None]).astype(np.float32)
 
@@ -61,14 +62,18 @@ class Linear:
         self, features: Features, rows: np.ndarray, slope: np.ndarray, curvature: np.ndarray
     ) -> Floats:
         """Takes the log-likelihood's first and negated second derivative in the sum, at `rows`."""
-        design = np.empty((len(self.names), *slope.shape), np.float32)
+        # In batches too small for BLAS to share out: its threads are slower here, and would change the sums.
+        size, used, batches = len(self.names), slope.size, -(-slope.size // _BATCH)
+        design = np.zeros((size, batches * _BATCH), np.float32)
+        weighted = np.zeros((size + 1, batches * _BATCH), np.float32)
         for row, name in zip(design, self.names, strict=True):
-            row[...] = features[name].take(rows, axis=-1)
-        weighted = (design * curvature).reshape(len(design), -1)
-        design = design.reshape(len(design), -1)
-        return np.column_stack([weighted @ design.T, np.einsum("ij,j", design, slope.ravel())]).astype(
-            np.float64
-        )
+            row[:used].reshape(slope.shape)[...] = features[name].take(rows, axis=-1)
+        weighted[size, :used].reshape(slope.shape)[...] = curvature
+        np.multiply(design, weighted[size], out=weighted[:size])
+        weighted[size, :used] = slope.ravel()
+        left = design.reshape(size, batches, _BATCH).transpose(1, 0, 2)
+        right = weighted.reshape(size + 1, batches, _BATCH).transpose(1, 2, 0)
+        return (left @ right).sum(axis=0, dtype=np.float64)
 
     def update(self, evidence: Floats) -> None:
         pull = evidence[:, -1] - self.stiffness * (self.weights - self.prior)
