@@ -11,7 +11,7 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
-from itertools import pairwise
+from itertools import pairwise, product
 from typing import Any
 
 import numpy as np
@@ -25,7 +25,7 @@ from cellweave.evaluation.tissue import THICK, simulate_tissue
 
 Row = dict[str, Any]
 SEEDS = range(20, 25)
-RADII = (4, 6, 8, 12, 16, 24, 32)
+RADII = (6, 12, 18, 24, 36, 54)
 CREDIT = "Real outlines: Ultraplex sections by Karami, Hamzehei, Arce, Raimondi, Ostroff and Nabavi (MIT)."
 
 
@@ -66,8 +66,13 @@ def link_table(cells: pd.DataFrame, link: Any) -> pd.DataFrame:
     return pd.concat(parts)
 
 
+def _with_size(link: Any, radius: float, weight: float, *pair: Cells) -> peers.Links:
+    """A peer takes sizes as one more coordinate."""
+    return link(*(Cells(np.column_stack([c.points, weight * np.sqrt(c.size)])) for c in pair), radius)
+
+
 def accuracy() -> Iterator[Row]:
-    """Link F1 on the real outlines. Peers get the first seed, and their best radius on its truth."""
+    """Link F1 on the real outlines. Peers get the first seed, and their best radius and weight of size."""
     from trackpy import SubnetOversizeException
 
     cases = case_maker("section_cases")
@@ -90,10 +95,13 @@ def accuracy() -> Iterator[Row]:
         cells, truth = made[0]
         for peer, link in (("trackpy", peers.trackpy_links), ("LapTrack", peers.laptrack_links)):
             row[peer] = 0.0
-            for radius in RADII:
+            # No radius helps once sections are turned, so those cases get fewer.
+            radii = RADII if name in ("given", "warped") else RADII[1:2]
+            # trackpy takes minutes over the subnets of a wide search.
+            for radius, weight in product([r for r in radii if r < 50 or peer != "trackpy"], (0, 2, 6)):
                 with suppress(SubnetOversizeException):
-                    score = cases.score(truth, link_table(cells, partial(link, radius=radius)))
-                    row[peer] = max(row[peer], score["f1"])
+                    links = link_table(cells, partial(_with_size, link, radius, weight))
+                    row[peer] = max(row[peer], cases.score(truth, links)["f1"])
         yield row
 
 
@@ -105,7 +113,7 @@ def thick() -> Iterator[Row]:
             damage = {"thickness": THICK, "turn": True, "mirror": 0.3, "warp": warp, "jitter": jitter}
             given, aligned, truth = tissue(1000, seed=seed, **damage)
             oracle = [
-                f1(peers.mutual_nearest_links(*aligned, radius), truth) for radius in (np.inf, 3, *RADII)
+                f1(peers.mutual_nearest_links(*aligned, radius), truth) for radius in (np.inf, 3, 4, 6, 8, 12)
             ]
             scores.append((f1(ours(*given), truth), oracle[0], max(oracle)))
         mean = np.mean(scores, axis=0)
