@@ -44,13 +44,11 @@ def report(folder: Path) -> Iterator[dict[str, Any]]:
             page = browser.new_page(offline=True)
             loading = timed(partial(page.goto, path.as_uri()))[0]
             loading += timed(partial(page.evaluate, "async () => { window.view = await started; }"))[0]
-            redraw = "() => { view.after.draw(); return new Promise(requestAnimationFrame); }"
             yield {
                 "cells": f"{sections} x {cells:,}",
                 "write s": write,
                 "MB": path.stat().st_size / 1e6,
                 "open s": loading,
-                "redraw s": warm_time(partial(page.evaluate, redraw), repeats=3)[0],
             }
             page.close()
 

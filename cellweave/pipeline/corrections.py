@@ -14,7 +14,7 @@ from cellweave.io.paths import PathLike
 from cellweave.io.results import LINK_COLUMNS, link_table
 from cellweave.io.tables import read_table
 from cellweave.pipeline.forest import CellIndex
-from cellweave.pipeline.mending import mend
+from cellweave.pipeline.mending import Corrections, mend
 from cellweave.pipeline.tracks import Tracks
 
 ENDS = LINK_COLUMNS[:4]
@@ -43,13 +43,11 @@ def correct(
     new = _located(tracks, pd.concat(given, ignore_index=True))
     earlier = _located(tracks, _recorded(tracks.run))
     # A second verdict on the same link is a change of mind.
-    earlier = earlier[~_links(earlier).isin(_links(new))]
-    every = pd.concat([earlier, new], ignore_index=True).drop_duplicates(["source", "target", "forced"])
+    standing = earlier[~_links(earlier).isin(_links(new))]
+    every = pd.concat([standing, new], ignore_index=True).drop_duplicates(["source", "target", "forced"])
     _refuse(list(_contradictions(every, 2 if tracks.run.get("mode") == "timelapse" else 1)))
 
-    rows = every[["source", "target"]].to_numpy()
-    is_forced, is_new = every["forced"].to_numpy(bool), every.index >= len(earlier)
-    found, solved = mend(tracks, rows[is_forced], rows[~is_forced], rows[is_new], threads)
+    found, solved = mend(tracks, _by_action(earlier), _by_action(every), threads)
     cells = tracks.cells.drop(columns=["track_id", "lineage_id"])
     links = {
         f"{end}_{name}": cells[name].to_numpy()[getattr(found, end)]
@@ -57,7 +55,7 @@ def correct(
         for name in ("frame", "label")
     }
     table = pd.DataFrame(links | {"probability": found.probability})
-    actions = every[ENDS].assign(action=np.where(is_forced, "force", "forbid"))
+    actions = every[ENDS].assign(action=np.where(every["forced"], "force", "forbid"))
     run = tracks.run | {
         "pairs": _recount(tracks, table, solved),
         "corrections": actions.to_dict("records"),
@@ -127,6 +125,11 @@ def _located(tracks: Tracks, table: pd.DataFrame) -> pd.DataFrame:
     return table
 
 
+def _by_action(table: pd.DataFrame) -> Corrections:
+    rows, forced = table[["source", "target"]].to_numpy(np.int64), table["forced"].to_numpy(bool)
+    return Corrections(rows[forced], rows[~forced])
+
+
 def _links(table: pd.DataFrame) -> pd.Series:
     return table["source"] * 2**32 + table["target"]
 
@@ -161,5 +164,8 @@ def _recount(tracks: Tracks, links: pd.DataFrame, solved: list[list[int]]) -> li
             count = frames.searchsorted(first, "right") - frames.searchsorted(first)
             share = own["source_label"].nunique() / max(int(count), 1)
             pair = pair | {"linked_share": share, "linked": pair["linked"] or share > 0.1}
+            if "confidence" in pair and len(own):
+                # Links are no more probable than the alignment behind them.
+                pair["confidence"] = max(pair["confidence"], float(own["probability"].median()))
         pairs.append(pair)
     return pairs

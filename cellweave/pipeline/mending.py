@@ -5,10 +5,12 @@ Taking all of it would undo what those had got right. Cells are rows of the resu
 """
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
+from scipy.spatial import KDTree
 
 from cellweave.engine import Links, match
 from cellweave.pipeline.bridges import Span
@@ -18,12 +20,27 @@ from cellweave.pipeline.tracks import Tracks
 # Frames on either side, from which a time-lapse's motion is fitted again.
 _CONTEXT = 8
 _LEAST_BRIDGE = 0.7
+_NEIGHBOURS = 10
+
+
+class Corrections(NamedTuple):
+    """Each is (k, 2): a source and a target a row."""
+
+    forced: np.ndarray
+    forbidden: np.ndarray
+
+
+class _Change(NamedTuple):
+    earlier: Corrections
+    now: Corrections
+    upset: np.ndarray  # the links that the corrections themselves add or remove
 
 
 def mend(
-    tracks: Tracks, forced: np.ndarray, forbidden: np.ndarray, new: np.ndarray, threads: int | None
+    tracks: Tracks, earlier: Corrections, now: Corrections, threads: int | None
 ) -> tuple[Links, list[list[int]]]:
-    """The corrected links, and the first and last frame of each solve. `new` is part of the other two."""
+    """The links under the corrections `now`, and the first and last frame of each solve."""
+    forced, forbidden = now
     stack, timelapse = FrameCells.of(tracks), tracks.run.get("mode") == "timelapse"
     links = Links(tracks.source, tracks.target, tracks.links["probability"].to_numpy())
     rival = np.isin(links.target, forced[:, 1]) | (not timelapse and np.isin(links.source, forced[:, 0]))
@@ -32,73 +49,76 @@ def mend(
     forbidden, links = np.concatenate([forbidden, _pairs(links)[dropped]]), _take(links, ~dropped)
 
     # In sections, even a link that was there already can seed the region around it.
-    affected = upset if timelapse else np.concatenate([upset, new[_among(new, forced)]])
+    affected = upset if timelapse else np.concatenate([upset, forced[~_among(forced, earlier.forced)]])
     spans = sorted({(first, last) for first, last in stack.frame(affected).tolist()})
     if timelapse:
         spans = list(_windows(spans, stack.frame(forced), len(stack)))
+    change = _Change(earlier, Corrections(forced, forbidden), upset)
     for span in sorted(spans, key=lambda span: span[1] - span[0]):
-        links = (_mend_window if timelapse else _mend_pair)(
-            stack, span, links, forced, forbidden, upset, threads
-        )
+        links = (_mend_window if timelapse else _mend_pair)(stack, span, links, change, threads)
     probability = np.where(_among(_pairs(links), forced), 1.0, links.probability)
     solved = [[stack.numbers[index] for index in span] for span in spans]
     return Links(links.source, links.target, probability), solved
 
 
-def _mend_pair(
-    stack: FrameCells,
-    span: Span,
-    links: Links,
-    forced: np.ndarray,
-    forbidden: np.ndarray,
-    upset: np.ndarray,
-    threads: int | None,
-) -> Links:
+def _mend_pair(stack: FrameCells, span: Span, links: Links, change: _Change, threads: int | None) -> Links:
     def inside(pairs: np.ndarray) -> np.ndarray:
         return (stack.frame(pairs) == span).all(axis=1)
 
+    earlier, now, upset = change
     cells, first = [stack.cells(index) for index in span], stack.start[list(span)]
 
-    def solve(**constraints: np.ndarray) -> Links:
-        local = {name: pairs[inside(pairs)] - first for name, pairs in constraints.items()}
-        found = match(*cells, threads=threads, **local)  # type: ignore[arg-type]
+    def solve(corrections: Corrections) -> Links:
+        local = {name: pairs[inside(pairs)] - first for name, pairs in corrections._asdict().items()}
+        found = match(*cells, threads=threads, **local)
         return Links(found.source + first[0], found.target + first[1], found.probability)
 
-    free, bound = solve(), solve(forced=forced, forbidden=forbidden)
-    # What the corrections did to the solve, which may be a whole region that had found no seed.
-    moved = [_pairs(a)[~_among(_pairs(a), _pairs(b))] for a, b in ((free, bound), (bound, free))]
-    own, held = inside(_pairs(links)), forced[~inside(forced)]
+    before, after = solve(earlier), solve(now)
+    changed = np.concatenate([_differing(before, after), _differing(after, before)])
+    corrected = np.concatenate([upset, now.forced[~_among(now.forced, earlier.forced)]])
+    changed = changed[
+        _adjoining(cells[0].points, changed[:, 0] - first[0], corrected[inside(corrected), 0] - first[0])
+    ]
+    moved = changed[_among(changed, _pairs(before)) != _among(changed, _pairs(after))]
+    own, held = inside(_pairs(links)), now.forced[~inside(now.forced)]
     if span[1] - span[0] > 1:
         # A bridge joins only cells that nearer sections have left over.
-        bound, held = (
-            _take(bound, bound.probability > _LEAST_BRIDGE),
+        after, held = (
+            _take(after, after.probability > _LEAST_BRIDGE),
             np.concatenate([held, _pairs(links)[~own]]),
         )
-    links = _splice(links, own, _take(bound, ~_touches(bound, held)), np.concatenate([upset, *moved]))
+    links = _splice(links, own, _take(after, ~_touches(after, held)), np.concatenate([upset, moved]))
 
-    return _revise(links, free, bound)
-
-
-def _revise(links: Links, free: Links, bound: Links) -> Links:
-    """Take the new probability of each link that the corrections made more or less certain."""
-    same = _among(_pairs(bound), _pairs(free))
-    shifted = np.abs(bound.probability[same] - free.probability[_among(_pairs(free), _pairs(bound))]) > 0.01
-    revised = _take(_take(bound, same), shifted)
-    revised = _take(revised, _among(_pairs(revised), _pairs(links)))
+    revised = _take(after, _among(_pairs(after), changed) & _among(_pairs(after), _pairs(links)))
     return _join(_take(links, ~_among(_pairs(links), _pairs(revised))), revised)
 
 
-def _mend_window(
-    stack: FrameCells,
-    span: Span,
-    links: Links,
-    forced: np.ndarray,
-    forbidden: np.ndarray,
-    upset: np.ndarray,
-    threads: int | None,
-) -> Links:
+def _differing(ours: Links, theirs: Links) -> np.ndarray:
+    """Our links that they lack, or give another probability. Both are in order of source."""
+    differs = ~_among(_pairs(ours), _pairs(theirs))
+    their_probability = theirs.probability[_among(_pairs(theirs), _pairs(ours))]
+    differs[~differs] = np.abs(ours.probability[~differs] - their_probability) > 0.01
+    return _pairs(ours)[differs]
+
+
+def _adjoining(points: np.ndarray, changed: np.ndarray, corrected: np.ndarray) -> np.ndarray:
+    """Which changed cells reach a corrected one from neighbour to neighbour, as a newly seeded region does.
+
+    A new seed also alters the order of the search, and with it close calls far away. Those are left out.
+    """
+    cells = np.unique(np.concatenate([changed, corrected]))
+    near = KDTree(points).query(points[cells], _NEIGHBOURS + 1)[1]
+    row, column = np.isin(near, cells).nonzero()
+    edges = row, cells.searchsorted(near[row, column])
+    graph = coo_array((np.ones(len(row), bool), edges), (len(cells), len(cells)))
+    region = connected_components(graph, directed=False)[1]
+    return np.isin(region[cells.searchsorted(changed)], region[cells.searchsorted(corrected)])
+
+
+def _mend_window(stack: FrameCells, span: Span, links: Links, change: _Change, threads: int | None) -> Links:
     from cellweave.engine.motion.lineage import track
 
+    _, (forced, forbidden), upset = change
     begin, end = stack.start[span[0]], stack.start[span[1] + 1]
 
     def inside(pairs: np.ndarray) -> np.ndarray:

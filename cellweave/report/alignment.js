@@ -142,17 +142,17 @@ function alignPair(earlier, sources, to) {
   const near = new Int32Array(NEIGHBOURS), search = makeSearch(from, bins, start, near);
   const differ = (i, j) => Math.sqrt((dx[i] - dx[j]) ** 2 + (dy[i] - dy[j]) ** 2);
   const noise = typical(count, (k) => (search(from.x[k], from.y[k], 1) ? differ(k, near[0]) : 0));
-  const slack = 4 * noise + 0.4 * bins.side;
+  const slack = 5 * noise + 0.1 * bins.side;
 
   const aligned = makePoints(moved.x.length), own = new Int32Array(moved.x.length).fill(-1);
   order.forEach((link, k) => (own[sources[link]] = k));
   for (const cell of sortIntoBins(moved, bins).order) {
     const link = own[cell], found = search(moved.x[cell], moved.y[cell], 3);
     // The leader is the nearest neighbour that another agrees with. By a tear, one from the cell's own side.
-    let leader = near[0], agreeing = 0, across = -1;
+    let leader = near[0], agreeing = 0, spread = 0, across = -1;
     if (link >= 0) {
       for (let k = found - 1; k >= 0; k--) {
-        if (differ(link, near[k]) <= slack) agreeing++, (leader = near[k]);
+        if (differ(link, near[k]) <= slack) agreeing++, (spread += differ(link, near[k])), (leader = near[k]);
         else across = near[k];
       }
     }
@@ -171,8 +171,8 @@ function alignPair(earlier, sources, to) {
       others += across >= 0 && differ(across, j) <= slack / 2 && differ(link, j) > slack;
     }
     aligned.x[cell] = moved.x[cell] + x / (total || 1), aligned.y[cell] = moved.y[cell] + y / (total || 1);
-    // Two groups of neighbours that each hold together, and part from one another.
-    if (agreeing >= 2 && others >= 2) {
+    // Two groups of neighbours that each hold together, and part by a step, not by a slope.
+    if (agreeing >= 2 && others >= 2 && differ(link, across) > (3.5 * spread) / agreeing) {
       tears.x.push((to.x[link] + to.x[across]) / 2), tears.y.push((to.y[link] + to.y[across]) / 2);
     }
   }

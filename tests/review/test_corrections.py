@@ -80,6 +80,10 @@ def test_one_forced_link_moves_a_whole_lattice():
         (links["target_label"] - links["source_label"] == 1).sum() for links in (before.links, after.links)
     ]
     assert shifted[0] == 0 and shifted[1] > 100
+    assert set(listed(correct(after, forbidden=[(0, 66, 1, 67)]))) == set(listed(before))
+    assert "ambiguous" not in summary(
+        correct(after, forced=[(0, 15, 1, 16), (0, 22, 1, 23), (0, 114, 1, 115)])
+    )
 
 
 def test_a_division_can_be_forced(culture):
