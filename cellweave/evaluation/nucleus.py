@@ -30,7 +30,7 @@ def _motion(
     rng: np.random.Generator, frames: int, side: int, strain: float, jitter: float
 ) -> list[Transform]:
     """From each frame to the first. Velocities persist for a few frames; the stage's jitter does not."""
-    field, pose, flow, drift = np.zeros((2, _NODES, _NODES)), np.zeros(3), 0.0, 0.0
+    (field, flow), (pose, drift) = np.zeros((2, 2, _NODES, _NODES)), np.zeros((2, 3))
     middle, maps = np.full(2, (side - 1) / 2), [Transform()]
     for _ in range(1, frames):
         flow = 0.6 * flow + 0.8 * _smooth_noise(rng, field.shape, _NODES / 9)
@@ -50,7 +50,7 @@ def _motion(
 def _landmarks() -> pd.DataFrame:
     """In units of the nucleus's radius along each direction."""
     ends, along = (-_LINE_OFFSET, _LINE_OFFSET), np.linspace(-0.7, 0.7, _LINE_VERTICES)
-    rows = [("inner", k, ends[k // 2], ends[k % 2]) for k in range(4)]
+    rows: list[tuple] = [("inner", k, ends[k // 2], ends[k % 2]) for k in range(4)]
     rows += [("boundary", k, np.cos(k * np.pi / 4), np.sin(k * np.pi / 4)) for k in range(8)]
     rows += [("line", k, *(ends[k % 2], at)[:: 1 if k < 2 else -1]) for k in range(4) for at in along]
     return pd.DataFrame(rows, columns=["kind", "id", "y", "x"])

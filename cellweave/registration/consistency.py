@@ -24,9 +24,9 @@ _MOST_PIXELS = 2**26
 _SPANS = 10
 _PASSES = 5
 # A narrow band of fine detail: coarse texture that changes slowly would be taken for drift.
-_BAND = (1.5, 2.7)
+_BAND = (1.4, 2.6)
 _NEAR_FRAMES = 40.0
-_REACH_IN_KNOTS = 2.0
+_REACH_IN_KNOTS = 1.75
 # Neighbouring blocks share noise, which the likelihood does not know.
 _CAUTION = 2.5
 

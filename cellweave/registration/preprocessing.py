@@ -58,7 +58,8 @@ def prepare(image: np.ndarray, mask: np.ndarray | None = None) -> Picture:
     """`image` is (rows, columns) or (rows, columns, channels). Every channel counts the same."""
     image = np.atleast_3d(image)
     padding, planes = _padding(image), np.moveaxis(image, -1, 0)
-    grey, kept = np.zeros(image.shape[:2], np.float32), []
+    grey = np.zeros(image.shape[:2], np.float32)
+    kept: list[np.ndarray] = []
     for raw in planes:
         plane = normalise(raw if padding is None else np.where(padding, np.nan, raw))
         grey += plane / len(planes)

@@ -20,6 +20,8 @@ _STRETCHING = 1.5
 _KNOT = 12
 _MOST_SPANS = 32
 _SETTLED = 0.05
+# No place is believed to be freer of noise than this share of its variance.
+_FLOOR = 0.05
 # Detail that only one image has makes the curvature look larger than it is.
 _OVERSHOOT = 1.3
 
@@ -45,7 +47,7 @@ def weigh(target: np.ndarray, pulled: np.ndarray) -> Evidence:
     sign = 1 if overall >= 0 else -1
     local = np.maximum(sign * local, 0)
     gain = sign * local * np.sqrt(mm / ff)
-    weight = gain * count / (mm * (1.05 - local**2))
+    weight = gain * count / (mm * (1 + _FLOOR - local**2))
     return Evidence(weight * gain * sums[8:], weight * (gain * sums[4:6] - sums[6:8]), overall)
 
 
