@@ -144,7 +144,7 @@ def speed() -> Iterator[Row]:
 
 
 def real() -> Iterator[Row]:
-    """The eight real pairs as published. pylibmgm's time is its solver's, at the best radius of four tried."""
+    """The eight real pairs. pylibmgm is timed in its solver alone, at the best of four radii."""
     cases = case_maker("section_cases")
     cells, truth, _ = cases.make("given")
     linkers = {"Cellweave": lambda a, b: warm_time(partial(ours, a, b))}
