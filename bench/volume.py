@@ -216,9 +216,9 @@ def cluster() -> Rows:
         transfer = warm_time(lambda: list(runner.map(_echo, [job] * 40, 40)), 2)[0] / 40
     print(f"A section: {work / 7:.3f} s of a worker's core, {own:.3f} s of the client's reading and writing.")
     print(f"A job: {overhead * 1e3:.1f} ms empty, {transfer * 1e3:.1f} ms with a pair's cells and links.")
-    for cores in (2, 16, 64, 256):
-        # A section takes two jobs: its pair and its bridge.
-        linking = 10_000 * max(work / 7 / cores, 2 * transfer) / 60
+    for cores in (2, 8, 16, 256):
+        # A section takes three jobs: its pair and two bridges.
+        linking = 10_000 * max(work / 7 / cores, 3 * transfer) / 60
         yield {
             "Cores": cores,
             "Linking, min": linking,

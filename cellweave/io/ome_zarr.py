@@ -13,6 +13,7 @@ from cellweave.io.stacks import ArrayStack
 CHUNK = 1024
 _VERSION = "0.4"
 _MICROMETRES = {"angstrom": 1e-4, "nanometer": 1e-3, "micrometer": 1.0, "millimeter": 1e3, "meter": 1e6}
+_COMPRESSOR: Any = {"id": "blosc", "cname": "zstd", "clevel": 1, "shuffle": 1}
 _KINDS = {"t": "time", "c": "channel"}
 _COLOURS = ("00FF00", "FF00FF", "00FFFF", "FF0000", "FFFF00", "0080FF")
 
@@ -145,7 +146,7 @@ def create_array(place: Any, shape: tuple[int, ...], dtype: Any, chunk: tuple[in
         shape=shape,
         dtype=dtype,
         chunks=(1,) * (len(shape) - 2) + tuple(map(min, chunk, shape[-2:])),
-        compressors={"id": "blosc", "cname": "zstd", "clevel": 1, "shuffle": 1},
+        compressors=_COMPRESSOR,
         chunk_key_encoding={"name": "v2", "separator": "/"},
         fill_value=0,
         zarr_format=2,

@@ -69,7 +69,7 @@ class Plane:
             return f"{file_digest(self.stack.path)} {self.axes}"
         digest = hashlib.sha256(f"{self.extent} {self.stack.dtype}".encode())
         for pixels in map(self.__getitem__, tiles(self.extent, self.chunks)) if self.tiled else [self.read()]:
-            digest.update(pixels)
+            digest.update(pixels.data)
         return digest.hexdigest()
 
 

@@ -20,9 +20,11 @@ class Stack(Protocol):
     dtype: np.dtype
     spacing: dict[str, float]
     unit: str | None
-    path: Path | None
     channels: list[str]  # their names, where the file has them
     chunks: tuple[int, ...] | None  # the least that is decoded at once; None if that is a whole frame
+
+    @property
+    def path(self) -> Path | None: ...
 
     def take(self, axis: int | None, index: int) -> np.ndarray:
         """One position along `axis`, or everything."""

@@ -21,8 +21,6 @@ _MICROMETRES = {"nm": 1e-3, "µm": 1.0, "um": 1.0, "micron": 1.0, "microns": 1.0
 class TiffStack:
     """A TIFF file as an array with named axes. No file stays open between reads."""
 
-    path: Path | None
-
     def __init__(self, path: Path) -> None:
         self.path, self._file = path, path.resolve()  # a worker has a working folder of its own
         self._whole: np.ndarray | None = None

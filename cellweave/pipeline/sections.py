@@ -109,7 +109,8 @@ def _describe(numbers: list[int], counts: list[int], span: Span, found: Match) -
 
 
 def _link_table(cells: pd.DataFrame, counts: list[int], found: dict[Span, Match]) -> pd.DataFrame:
-    first, columns = np.cumsum([0, *counts]), {}
+    first = np.cumsum([0, *counts])
+    columns: dict[str, np.ndarray] = {}
     for side, end in enumerate(("source", "target")):
         rows = np.concatenate(
             [first[:0], *(getattr(m, end) + first[span[side]] for span, m in found.items())]

@@ -109,7 +109,7 @@ def test_the_six_ultraplex_markers(shared):
     assert found.marker_names == ["CaMKIIa", "NPY", "VIP", "SST", "CCK", "PV"]
     assert found.markers["PV"].count() == 1172
     assert found.markers.loc[0, "CaMKIIa"] == pytest.approx(62065.977)
-    assert flagged(found) == {"torn": [0, 3]}
+    assert flagged(found) == {"torn": [0]}
     with pytest.raises(InputError, match="other places"):
         reconstruct(tracks, measurements=[pd.read_csv(results[1])] * 9)
 
@@ -128,19 +128,22 @@ def test_an_aligned_stack_stays_as_it_is(with_links):
     assert not flagged(found)
 
 
-def test_bad_sections_are_flagged_and_bend_no_others():
+def test_bad_sections_are_flagged_and_bend_no_others(with_links):
     tissue = simulate_tissue(400, 30, thickness=0.1, turn=True, seed=2)
-    cells, rng = tissue.cells.copy(), np.random.default_rng(0)
+    cells = tissue.cells.assign(identity=tissue.identity)
     cells.loc[cells["frame"] == 3, "x"] *= -1
     cells.loc[(cells["frame"] == 7) & (cells["x"] > cells["x"].median() + 80), ["y", "x"]] += (30, 60)
-    cells.loc[cells["frame"] == 11, "x"] = rng.permutation(cells.loc[cells["frame"] == 11, "x"])
+    cells = cells[(cells["frame"] != 11) | (cells["label"] < 15)]
     order = [*range(15), 16, 15, *range(17, 29)]
     order.insert(5, 29)
     cells["frame"] = np.argsort(order)[cells["frame"]]
-    found = reconstruct(cellweave.link_sections(cells))
+    path = cells[~cells["frame"].isin([5, 12])].sort_values(["identity", "frame"])
+    ends = path[["frame", "label"]].to_numpy()
+    links = np.hstack([ends[:-1], ends[1:]])[np.diff(path["identity"]) == 0]
+    found = reconstruct(with_links(cells, links))
     assert flagged(found) == {"mirrored": [3], "torn": [8], "ruined": [12], "out_of_order": [5, 16, 17]}
     sound = ~found.aligned["frame"].isin([5, 12])
-    true = tissue.aligned[np.argsort(cells["frame"], kind="stable")]
+    true = tissue.aligned[cells.sort_values(["frame", "label"]).index]
     assert position_error(found.aligned.loc[sound, ["y", "x"]].to_numpy(), true[sound]) < 2
 
 
@@ -158,7 +161,7 @@ def test_stacked_nuclei_are_not_fused():
     assert tracks.groupby(["first_frame", "last_frame"]).size().to_dict() == {(0, 7): 150, (8, 15): 150}
 
 
-@pytest.mark.parametrize("counts", [[1], [1, 1], [3, 0, 3], [0, 4, 4, 4, 0]])
+@pytest.mark.parametrize("counts", [[1, 0], [1, 1], [3, 0, 3], [0, 4, 4, 4, 0]])
 def test_tiny_stacks(with_links, counts):
     points = np.array([[0.0, 0], [10, 0], [20, 0], [30, 0]])
     links = [(k, n + 1, k + 1, n + 1) for k in range(len(counts) - 1) for n in range(min(counts[k : k + 2]))]

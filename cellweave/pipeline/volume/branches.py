@@ -32,10 +32,9 @@ def join_branches(tracks: "Tracks", masks: ResultMasks, alignment: StackAlignmen
     def read(section: int) -> tuple[int, Footprints]:
         return section, take_footprints(masks.painted(masks.index[section], rows))
 
+    linked = np.isin(masks.index, masks.position[continues.any(axis=0)])
     joins = [np.empty((2, 0), int)]
-    for pair in pairwise(
-        map(read, np.flatnonzero(np.isin(masks.index, masks.position[continues.any(axis=0)])))
-    ):
+    for pair in pairwise(map(read, np.flatnonzero(linked).tolist())):
         for side, ((ours, branch), (theirs, trunk)) in enumerate((pair, pair[::-1])):
             carry = alignment.transforms[ours].then(alignment.transforms[theirs].inverse())
             loose = np.flatnonzero(~continues[side, branch.label - 1])

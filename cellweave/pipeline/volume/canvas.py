@@ -34,9 +34,8 @@ def outline(extent: Sequence[int], transform: Transform) -> np.ndarray:
 def warp_window(source: Any, transform: Transform, window: Window, nearest: bool) -> np.ndarray | None:
     """A window of a moved plane, of which only the part under it is read. None if there is no such part."""
     origin, shape = (window[0].start, window[1].start), tuple(side.stop - side.start for side in window)
-    probes = transform.inverse()(
-        lattice([length // _PROBE + 2 for length in shape], origin, _PROBE), threads=1
-    )
+    grid = lattice(tuple(length // _PROBE + 2 for length in shape), (0, 0), _PROBE)
+    probes = transform.inverse()(grid + origin, threads=1)
     low = np.maximum(probes.min(axis=(0, 1)) - 2 * _PROBE, 0).astype(int)
     high = np.minimum(probes.max(axis=(0, 1)) + 2 * _PROBE, source.extent).astype(int)
     if (high <= low).any():
@@ -44,7 +43,11 @@ def warp_window(source: Any, transform: Transform, window: Window, nearest: bool
     part = source[slice(low[0], high[0]), slice(low[1], high[1])]
     if not part.any():
         return None
-    shifted = Transform.from_matrix(np.column_stack([np.eye(2), low])).then(transform)
+    if transform.pieces == 1:
+        # Between the probes a smooth map is as good as linear, which spares each pixel the whole chain.
+        shifted, origin = Transform.from_field(probes - low - grid, spacing=_PROBE).inverse(), (0, 0)
+    else:
+        shifted = Transform.from_matrix(np.column_stack([np.eye(2), low])).then(transform)
     apply = shifted.apply_to_labels if nearest else shifted.apply_to_image
     return apply(part, shape, origin=origin, threads=1)
 

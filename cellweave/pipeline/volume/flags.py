@@ -102,7 +102,7 @@ def find_strays(sections: list[Cells], ruined: np.ndarray, shares: np.ndarray) -
     if not len(sound):
         return strays
     holes = [k for k in np.argsort(shares[:-1], kind="stable") if not ruined[k : k + 2].any()][:_HOLES]
-    places, usual = dict.fromkeys([*holes, sound[0], sound[-1]]), np.median(shares[sound])
+    places, usual = dict.fromkeys([sound[-1], sound[0], *holes]), np.median(shares[sound])
     for k in [k for k in np.flatnonzero(ruined) if len(sections[k]) > 20][:_MOST_STRAYS]:
         found = (match(sections[k], sections[place]) for place in places if abs(place - k) > 1)
         strays[k] = any(links.probability.sum() > max(0.6 * usual, 0.1) * len(sections[k]) for links in found)

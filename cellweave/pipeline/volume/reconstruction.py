@@ -105,7 +105,7 @@ def _describe_sections(
     lengths = pd.Series(np.hypot(*(aligned[tracks.target] - aligned[tracks.source]).T))
     ruined, misplaced = find_ruined(counts, linked), np.zeros(count, bool)
     for block in np.unique(alignment.block[alignment.block >= 0]):
-        members = np.flatnonzero((alignment.block == block) & ~ruined)
+        members = np.flatnonzero((alignment.block == block) & ~ruined).tolist()
         misplaced[members] = find_swapped([aligned[layout.rows(k)] for k in members], lengths.median() + 1e-9)
     if ruined.any():
         points, area = tracks.cells[["y", "x"]].to_numpy() * layout.pixel, tracks.cells["area"].to_numpy()

@@ -169,8 +169,8 @@ class _Writer:
                 lambda window: self._moved(source, frame, window, False),
                 smooth=True,
             )
-        for channel, place in places:
-            coarse, shown = self._image_levels[-1][place], self._ranges[self._names[frame][channel]]
+        for channel, index in places:
+            coarse, shown = self._image_levels[-1][index], self._ranges[self._names[frame][channel]]
             if len(lit := coarse[np.isfinite(coarse) & (coarse != 0)]):
                 low, high = np.percentile(lit, [0.1, 99.9]).tolist()
                 shown[:] = min(shown[0], low), max(shown[1], high)
