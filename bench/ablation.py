@@ -1,10 +1,11 @@
 """The tracking paper's ablation, on simulated sections: python -m bench.ablation
 
-Every row uses the paper's features and crops, but for the last. First order is a Hungarian assignment on
+The first three networks use the paper's features and crops. First order is a Hungarian assignment on
 embedding distance; higher order is the engine.
 """
 
-from functools import partial
+import sys
+from functools import cache, partial
 
 import pandas as pd
 from scipy.optimize import linear_sum_assignment
@@ -24,6 +25,7 @@ NETWORKS = {
     "Bayesian network": PAPER._replace(without=(*PAPER.without, "attention")),
     "deterministic transformer": PAPER._replace(without=(*PAPER.without, "bayesian")),
     "Bayesian transformer (preset paper)": PAPER,
+    "ours, with the paper's crops": PRESETS["default"]._replace(crop=PAPER.crop),
     "ours (preset default)": PRESETS["default"],
 }
 
@@ -50,6 +52,7 @@ def main() -> None:
     frames, errors = open_frames(masks, images=images), partial(count_errors, truth=tissue.truth)
     first, described = link_frames(frames), {}
 
+    @cache
     def embed(preset: Preset):
         learner = Learner(frames, EmbedSettings(preset), None, False)
         describer = learner.describer
@@ -78,6 +81,7 @@ def main() -> None:
             row[f"higher order{suffix}"] = errors(link_frames(frames, embeddings=embeddings).links)
             row[f"first order{suffix}"] = errors(hungarian(frames, embeddings))
         rows.append(row)
+        print(f"done: {name}", file=sys.stderr)
     print(f"Errors, of {len(tissue.links)} true links:\n{markdown_table(rows)}")
 
 
