@@ -61,6 +61,10 @@ def read_sheet(source: Path | pd.DataFrame) -> Sheet:
             values[key] = numbers(table, name, where, whole=True).tolist()
         else:
             values[key] = _thickness(table, name, where).tolist()
+    if "marker" in columns:
+        named = [list(filter(None, names)) for names in values["marker"]]
+        repeated = np.array([len(set(names)) < len(names) for names in named])
+        refuse(table, columns["marker"], where, repeated, "another name for each channel")
     for key in {"file", "section"} & set(columns):
         refuse(table, columns[key], where, (texts[key] == "").to_numpy(bool), "a value")
         refuse(table, columns[key], where, pd.Series(values[key]).duplicated().to_numpy(), f"each {key} once")

@@ -67,6 +67,7 @@ def test_a_sheet_gives_order_markers_and_thickness(tables, with_links, tmp_path)
     [
         ({"sheet": pd.DataFrame({"marker": ["a"]})}, "has 1 rows"),
         ({"sheet": pd.DataFrame({"marker": ["a", "a;b", "c"]})}, "names 2 markers for frame 1"),
+        ({"sheet": pd.DataFrame({"marker": ["a", "a;a", "c"]})}, "another name for each channel"),
         ({"sheet": pd.DataFrame({"thickness": [1, 0, 1]})}, "thickness above 0"),
         ({"sheet": pd.DataFrame({"section": [1, 1, 2]})}, "each section once"),
         ({"measurements": [pd.DataFrame({"label": [9], "Mean": [1]})] * 3}, "label 9"),
@@ -132,7 +133,9 @@ def test_bad_sections_are_flagged_and_bend_no_others(with_links):
     tissue = simulate_tissue(400, 30, thickness=0.1, turn=True, seed=2)
     cells = tissue.cells.assign(identity=tissue.identity)
     cells.loc[cells["frame"] == 3, "x"] *= -1
-    cells.loc[(cells["frame"] == 7) & (cells["x"] > cells["x"].median() + 80), ["y", "x"]] += (30, 60)
+    cells.loc[(cells["frame"] == 7) & (cells["x"] > cells["x"].median() + 80), ["y", "x"]] += np.array(
+        [30, 60]
+    )
     cells = cells[(cells["frame"] != 11) | (cells["label"] < 15)]
     order = [*range(15), 16, 15, *range(17, 29)]
     order.insert(5, 29)

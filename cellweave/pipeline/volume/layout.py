@@ -117,7 +117,7 @@ def marker_names(
                 f"the sheet names {len(row['marker'])} markers for frame {tracks.frames[section]}, "
                 f"which has {count} measured channels"
             )
-        own = stated[section] if len(stated[section]) == count and all(stated[section]) else None
+        own = stated[section] if len(stated[section]) == len(set(stated[section]) - {""}) == count else None
         numbered = [by_file[section] + (f"_{channel}" if count > 1 else "") for channel in range(count)]
         result.append((row.get("marker") or own or numbered)[:count])
     return result
@@ -128,7 +128,7 @@ def _names_in(files: list[str]) -> list[str]:
     words = [re.split(r"[_\s]+", re.sub(r"(\.ome)?\.\w+$", "", file)) for file in files]
     common = set.intersection(*map(set, words))
     counters = {word for own in words for word in own if _COUNTER.fullmatch(word)}
-    for column in zip(*words, strict=False):
+    for column in () if counters - common else zip(*words, strict=False):
         # CD3, CD4 and CD8 are markers, but a long and nearly unbroken series is not.
         numbers = [int(found[-1]) for word in column if (found := re.findall(r"\d{1,9}", word))]
         alike = len({re.sub(r"\d+", "0", word) for word in column}) == 1
