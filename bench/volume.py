@@ -21,7 +21,6 @@ from cellweave.cli import main
 from cellweave.evaluation.render import render_masks
 from cellweave.evaluation.tissue import simulate_tissue
 from cellweave.pipeline.frames import open_frames
-from cellweave.pipeline.volume.reconstruction import reconstruct
 from cellweave.transforms import Transform, fit_transform
 from cellweave.transforms.fitting import fit_affine
 
@@ -80,10 +79,11 @@ def alignment() -> Rows:
         found = {
             "Chained, affine": chain_pairs(tracks, False),
             "Chained, smooth": chain_pairs(tracks, True),
-            "Cellweave": reconstruct(tracks).aligned[["y", "x"]].to_numpy(),
+            "Cellweave": cellweave.reconstruct(tracks).aligned[["y", "x"]].to_numpy(),
         }
+        real = tissue.identity >= 0  # a false cell has no true place
         yield {"Sections": name} | {
-            key: position_error(points, tissue.aligned) for key, points in found.items()
+            key: position_error(points[real], tissue.aligned[real]) for key, points in found.items()
         }
 
 
