@@ -33,7 +33,9 @@ _BLOCK = 12_000
 _TEACHERS = 2
 _PASSES = (2, 3, 3, 3, 3, 3)  # in each round
 _LARGE = 50_000  # cells, from which fewer rounds are allowed
-_SETTLED = 1e-3
+# The share of sure links that may still change. Where many links are in doubt, fitting is slow to show.
+_SETTLED = 2.5e-3
+_SETTLED_AMID_DOUBT = 1e-3
 
 Observer = Callable[[str, dict[str, float]], None]
 
@@ -91,7 +93,8 @@ class Fit:
             self.rounds += 1
             self._weigh_fission()
             before, parents = parents, self._sure_parents()
-            if ((parents != before) & (parents != -1) & (before != -1)).mean() < _SETTLED:
+            changed = ((parents != before) & (parents != -1) & (before != -1)).mean()
+            if changed < (_SETTLED if (parents == -1).mean() < 0.01 else _SETTLED_AMID_DOUBT):
                 break
 
     def describe(self) -> dict[str, object]:
