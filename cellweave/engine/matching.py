@@ -9,18 +9,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from cellweave.engine.alignment import Alignment
-from cellweave.engine.appearance import judge_appearance, lookalike_seeds, looks_of
 from cellweave.engine.assignment import assign
-from cellweave.engine.candidates import Proposal, propose
 from cellweave.engine.cells import Cells, finite_array
-from cellweave.engine.constraints import Constraints
 from cellweave.engine.contrast import Looks
 from cellweave.engine.graph import Candidates, Factors, Floats
-from cellweave.engine.guide import realign
 from cellweave.engine.messages import cap_by_swaps, propagate
-from cellweave.engine.pair import Pair, prepare
-from cellweave.engine.search import align
+from cellweave.engine.sections.alignment import Alignment
+from cellweave.engine.sections.appearance import judge_appearance, lookalike_seeds, looks_of
+from cellweave.engine.sections.candidates import Proposal, propose
+from cellweave.engine.sections.constraints import Constraints
+from cellweave.engine.sections.guide import realign
+from cellweave.engine.sections.pair import Pair, prepare
+from cellweave.engine.sections.search import align
 from cellweave.engine.triplets import triplet_factors
 
 Observer = Callable[[str, dict[str, float]], None]

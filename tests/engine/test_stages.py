@@ -11,13 +11,14 @@ import pytest
 from scipy import stats
 from section_pairs import TURN, tissue_pair
 
-from cellweave.engine import Cells, maps, match
-from cellweave.engine.candidates import propose
-from cellweave.engine.model import DISTANCE, LOOSE, Offers, falloff, height
-from cellweave.engine.offers import _make_offers
-from cellweave.engine.pair import prepare
-from cellweave.engine.search import align
-from cellweave.engine.seeds import Constellations, carried_to, congruent, triplets_of
+from cellweave.engine import Cells, match
+from cellweave.engine.sections import maps
+from cellweave.engine.sections.candidates import propose
+from cellweave.engine.sections.model import DISTANCE, LOOSE, Offers, falloff, height
+from cellweave.engine.sections.offers import _make_offers
+from cellweave.engine.sections.pair import prepare
+from cellweave.engine.sections.search import align
+from cellweave.engine.sections.seeds import Constellations, carried_to, congruent, triplets_of
 from cellweave.engine.triplets import _CORNERS, triplet_factors
 
 

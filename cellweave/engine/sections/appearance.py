@@ -8,9 +8,9 @@ import numpy as np
 from cellweave.engine.cells import Cells
 from cellweave.engine.contrast import Comparison, Contrast, Looks, compare, mismatch
 from cellweave.engine.graph import Candidates, Floats, Indices
-from cellweave.engine.model import SHARP, Model
-from cellweave.engine.pair import NEIGHBOURS, Pair, sample
-from cellweave.engine.seeds import Constellations, Seeds
+from cellweave.engine.sections.model import SHARP, Model
+from cellweave.engine.sections.pair import NEIGHBOURS, Pair, sample
+from cellweave.engine.sections.seeds import Constellations, Seeds
 
 _MOST_WEIGHT = 0.7  # in log
 

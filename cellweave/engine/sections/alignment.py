@@ -3,12 +3,12 @@
 import numpy as np
 
 from cellweave.engine.graph import Floats, Indices
-from cellweave.engine.growth import Front, grow
-from cellweave.engine.maps import Maps, Scratch
-from cellweave.engine.model import Model, Offers, refit
-from cellweave.engine.offers import Review
-from cellweave.engine.pair import NEIGHBOURS, Pair, sample
-from cellweave.engine.seeds import Constellations, Seeds, carried_to
+from cellweave.engine.sections.growth import Front, grow
+from cellweave.engine.sections.maps import Maps, Scratch
+from cellweave.engine.sections.model import Model, Offers, refit
+from cellweave.engine.sections.offers import Review
+from cellweave.engine.sections.pair import NEIGHBOURS, Pair, sample
+from cellweave.engine.sections.seeds import Constellations, Seeds, carried_to
 from cellweave.engine.tree import neighbours
 
 _RIVALS = 4

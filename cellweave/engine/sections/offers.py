@@ -4,8 +4,8 @@ import numpy as np
 
 from cellweave._runtime import helper, kernel, run_chunks
 from cellweave.engine.graph import Floats, Indices
-from cellweave.engine.maps import STRAIN, Maps, Prediction, Scratch, closeness, predict
-from cellweave.engine.model import (
+from cellweave.engine.sections.maps import STRAIN, Maps, Prediction, Scratch, closeness, predict
+from cellweave.engine.sections.model import (
     DISTANCE,
     HEIGHT,
     RATIO,
@@ -18,7 +18,7 @@ from cellweave.engine.model import (
     refit,
     resemblance,
 )
-from cellweave.engine.pair import Pair, sample
+from cellweave.engine.sections.pair import Pair, sample
 from cellweave.engine.tree import search
 from cellweave.engine.vectors import load, load_matrix, squared_distance, store, store_matrix
 

@@ -9,8 +9,8 @@ import numpy as np
 
 from cellweave._runtime import helper
 from cellweave.engine.graph import Floats, Indices
-from cellweave.engine.model import SLOTS, Model, variance_at
-from cellweave.engine.pair import Pair
+from cellweave.engine.sections.model import SLOTS, Model, variance_at
+from cellweave.engine.sections.pair import Pair
 from cellweave.engine.vectors import (
     IDENTITY,
     Axes,

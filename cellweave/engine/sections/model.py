@@ -11,7 +11,7 @@ import numpy as np
 
 from cellweave._runtime import helper, kernel
 from cellweave.engine.graph import Floats, Indices
-from cellweave.engine.pair import Pair, sample
+from cellweave.engine.sections.pair import Pair, sample
 from cellweave.engine.vectors import Axes
 
 Terms = tuple[float, float, float]

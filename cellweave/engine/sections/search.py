@@ -7,13 +7,13 @@ from itertools import chain
 import numpy as np
 
 from cellweave._runtime import thread_map
-from cellweave.engine.alignment import Alignment
 from cellweave.engine.graph import Floats, Indices
-from cellweave.engine.model import DISTANCE, HEIGHT, LOOSE, ROOM, SHARP, SLOTS, Model, refit
-from cellweave.engine.offers import fit_flexibility
-from cellweave.engine.orphans import adopt_orphans, look_everywhere
-from cellweave.engine.pair import Pair, sample, widen
-from cellweave.engine.seeds import Constellations, Seeds, carried_to, congruent
+from cellweave.engine.sections.alignment import Alignment
+from cellweave.engine.sections.model import DISTANCE, HEIGHT, LOOSE, ROOM, SHARP, SLOTS, Model, refit
+from cellweave.engine.sections.offers import fit_flexibility
+from cellweave.engine.sections.orphans import adopt_orphans, look_everywhere
+from cellweave.engine.sections.pair import Pair, sample, widen
+from cellweave.engine.sections.seeds import Constellations, Seeds, carried_to, congruent
 from cellweave.engine.tree import nearest
 
 Attempt = tuple[Model, Seeds]

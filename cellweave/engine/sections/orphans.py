@@ -7,11 +7,11 @@ from typing import TypeVar
 import numpy as np
 
 from cellweave._runtime import kernel, thread_map
-from cellweave.engine.alignment import Alignment
 from cellweave.engine.graph import Floats, Indices
-from cellweave.engine.model import Model
-from cellweave.engine.pair import Pair, sample
-from cellweave.engine.seeds import Constellations, Seeds, carried, congruent
+from cellweave.engine.sections.alignment import Alignment
+from cellweave.engine.sections.model import Model
+from cellweave.engine.sections.pair import Pair, sample
+from cellweave.engine.sections.seeds import Constellations, Seeds, carried, congruent
 from cellweave.engine.tree import build_tree, nearest
 
 Found = TypeVar("Found")

@@ -4,13 +4,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from cellweave.engine.alignment import Alignment
 from cellweave.engine.contrast import Looks
 from cellweave.engine.graph import Floats, Indices
-from cellweave.engine.model import LOOSE, Model
-from cellweave.engine.pair import Guide, Pair, Section, sample
-from cellweave.engine.search import align
-from cellweave.engine.seeds import Constellations, Seeds, congruent
+from cellweave.engine.sections.alignment import Alignment
+from cellweave.engine.sections.model import LOOSE, Model
+from cellweave.engine.sections.pair import Guide, Pair, Section, sample
+from cellweave.engine.sections.search import align
+from cellweave.engine.sections.seeds import Constellations, Seeds, congruent
 from cellweave.engine.tree import neighbours
 
 _ALIGNED = 0.75  # the share of anchored cells beyond which a second search has little to find

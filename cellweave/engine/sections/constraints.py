@@ -6,11 +6,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from cellweave.engine.alignment import Alignment
 from cellweave.engine.graph import Candidates, Indices
-from cellweave.engine.model import LOOSE, Model
-from cellweave.engine.pair import Pair
-from cellweave.engine.seeds import Constellations, Seeds, carried_to, congruent
+from cellweave.engine.sections.alignment import Alignment
+from cellweave.engine.sections.model import LOOSE, Model
+from cellweave.engine.sections.pair import Pair
+from cellweave.engine.sections.seeds import Constellations, Seeds, carried_to, congruent
 
 _FORCED_SCORE = 24.0
 _MOST_SEEDS = 64

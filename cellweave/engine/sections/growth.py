@@ -12,11 +12,11 @@ import numpy as np
 
 from cellweave._runtime import helper, kernel
 from cellweave.engine.graph import Floats, Indices
-from cellweave.engine.maps import STRAIN, Maps, Scratch, predict
-from cellweave.engine.model import RATIO, SLOTS, Model, Offers
-from cellweave.engine.offers import ANCHORING, offer, withdraw
-from cellweave.engine.pair import NEIGHBOURS, Pair
-from cellweave.engine.seeds import Seeds
+from cellweave.engine.sections.maps import STRAIN, Maps, Scratch, predict
+from cellweave.engine.sections.model import RATIO, SLOTS, Model, Offers
+from cellweave.engine.sections.offers import ANCHORING, offer, withdraw
+from cellweave.engine.sections.pair import NEIGHBOURS, Pair
+from cellweave.engine.sections.seeds import Seeds
 from cellweave.engine.vectors import load, load_matrix, store, store_matrix
 
 # A cell passes its map on while the running mean of the evidence around it is positive.

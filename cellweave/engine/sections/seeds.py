@@ -11,9 +11,17 @@ import numpy as np
 
 from cellweave._runtime import helper, kernel, routine
 from cellweave.engine.graph import Floats, Indices
-from cellweave.engine.maps import STRAIN
-from cellweave.engine.model import Model, falloff, height, resemblance, size_error, size_ratio, variance_at
-from cellweave.engine.pair import NEIGHBOURS, Pair, Section
+from cellweave.engine.sections.maps import STRAIN
+from cellweave.engine.sections.model import (
+    Model,
+    falloff,
+    height,
+    resemblance,
+    size_error,
+    size_ratio,
+    variance_at,
+)
+from cellweave.engine.sections.pair import NEIGHBOURS, Pair, Section
 from cellweave.engine.tree import neighbours
 from cellweave.engine.vectors import (
     ZERO,

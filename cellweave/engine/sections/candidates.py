@@ -5,11 +5,11 @@ from typing import NamedTuple
 import numpy as np
 
 from cellweave._runtime import kernel
-from cellweave.engine.alignment import Alignment
 from cellweave.engine.graph import Candidates
-from cellweave.engine.maps import STRAIN
-from cellweave.engine.model import SLOTS, Model, Offers, corrected, likelihoods, refit
-from cellweave.engine.pair import Pair
+from cellweave.engine.sections.alignment import Alignment
+from cellweave.engine.sections.maps import STRAIN
+from cellweave.engine.sections.model import SLOTS, Model, Offers, corrected, likelihoods, refit
+from cellweave.engine.sections.pair import Pair
 from cellweave.engine.triplets import Shapes
 
 _LEAST_ODDS = 0.01
