@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-Indices = NDArray[np.int32]
+Indices = NDArray[np.signedinteger]  # int32 wherever a kernel reads them
 Floats = NDArray[np.float64]
 
 
