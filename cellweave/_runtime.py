@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from functools import cache
+from functools import cache, partial
 from typing import Any, TypeVar
 
 import numba
@@ -16,7 +16,14 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 # NaN and inf keep their meaning, and sums keep their order, so results do not depend on chunking.
-_SETTINGS = {"nogil": True, "error_model": "numpy", "fastmath": {"contract", "nsz"}, "no_cfunc_wrapper": True}
+_jit: Any = partial(
+    numba.njit,
+    nogil=True,
+    error_model="numpy",
+    fastmath={"contract", "nsz"},
+    no_cfunc_wrapper=True,
+    _nrt=False,
+)
 _worker = threading.local()
 
 
@@ -26,7 +33,7 @@ def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     Kernels fill arrays that the caller allocated. Without Numba's allocator they count no
     references, which would otherwise cost more than the arithmetic.
     """
-    compiled = numba.njit(_nrt=False, **_SETTINGS)(function)
+    compiled = _jit(function)
     # With no writable cache folder at all, compile in every process. With the JIT off, there is no cache.
     with suppress(RuntimeError, AttributeError):
         compiled.enable_caching()
@@ -35,12 +42,12 @@ def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def helper(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile a small function that only kernels call, and inline it there."""
-    return numba.njit(_nrt=False, no_cpython_wrapper=True, forceinline=True, **_SETTINGS)(function)
+    return _jit(function, no_cpython_wrapper=True, forceinline=True)
 
 
 def routine(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile a larger function that only kernels call."""
-    return numba.njit(_nrt=False, no_cpython_wrapper=True, **_SETTINGS)(function)
+    return _jit(function, no_cpython_wrapper=True)
 
 
 @contextmanager

@@ -70,7 +70,7 @@ class Cells:
 def finite_array(name: str, values: ArrayLike) -> Floats:
     """A contiguous, writable float64 array: the one type that kernels are compiled for."""
     try:
-        array = np.require(values, np.float64, "CWE")
+        array = np.require(values, np.float64, ["C", "W", "E"])
     except (TypeError, ValueError) as error:
         raise ValueError(f"{name} must be an array of numbers: {error}") from None
     finite = np.isfinite(array)

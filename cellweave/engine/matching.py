@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -104,11 +103,11 @@ def _align(
     trusted: bool,
     threads: int | None,
 ) -> Alignment:
-    hints = chain(
-        constraints.seeds(pair) if constraints else (), lookalike_seeds(pair, *looks) if looks else ()
-    )
-    alignment = align(pair, threads, hints=hints, trusted=trusted)
+    alignment = align(pair, threads, hints=lookalike_seeds(pair, *looks) if looks else (), trusted=trusted)
     if constraints:
+        # Forced links lead only where geometry cannot, so that one does not disturb links far away.
+        if len(constraints.forced) and (alignment.confidence < 1 or not alignment.anchors):
+            alignment = align(pair, threads, hints=constraints.seeds(pair), trusted=trusted)
         constraints.mend(alignment)
     elif looks:
         alignment = realign(alignment, *looks, trusted=trusted)

@@ -35,7 +35,7 @@ class Alignment:
         if not len(order):
             return 0
         needed = (np.log1p(seeds.tried) + margin)[order]
-        best_first = Seeds(*(column[order] for column in seeds))
+        best_first = Seeds._make(column[order] for column in seeds)
         enough = enough or len(self.maps.partner) + 1
         gained = grow(
             self.pair,

@@ -126,7 +126,8 @@ def _carry(
     anchors = np.append(beside[maps.partner[beside] >= 0], anchors[sample(len(anchors), len(ours.cell))])
     anchors = np.bincount(anchors).nonzero()[0]
     tree = build_tree(points[anchors])
-    donors, distance = (column[:, 0] for column in nearest(tree, points[ours.cell[rows]], 1, threads=threads))
+    found = nearest(tree, points[ours.cell[rows]], 1, threads=threads)
+    donors, distance = found.cell[:, 0], found.squared_distance[:, 0]
     closer = distance < tried_from[ours.cell[rows]] / 4
     if not closer.any():
         return 0
