@@ -45,5 +45,9 @@ def test_the_reference_lists_every_public_name():
 
 def test_links_between_pages_lead_somewhere():
     pages = [ROOT / "README.md", *ROOT.glob("docs/*.md")]
-    links = [(page, link) for page in pages for link in re.findall(r"\]\((?!http)([^)#]+)", page.read_text())]
+    links = [
+        (page, link)
+        for page in pages
+        for link in re.findall(r"\]\((?!http)(\.*/?[\w/-]+[\w./-]*)", page.read_text())
+    ]
     assert links and [(page.name, link) for page, link in links if not (page.parent / link).exists()] == []
