@@ -95,11 +95,12 @@ def _attempts(pair: Pair, threads: int | None, trusted: bool) -> Iterator[Attemp
         return model, congruent(pair, model, ours, whole.take(other_middle))
 
     spread, turns = everyone[sample(len(points), 72)], max(len(middle) // 20, 1)
-    yield from anywhere(SHARP, spread[::3])
+    # A search everywhere costs much a cell, so a large section gets fewer queries.
+    fewer = 1 + len(whole.cell) // 8192
+    yield from anywhere(SHARP, spread[:: 3 * min(fewer, 2)])
     # Where half of the cells end at each cut, only one in hundreds makes a good seed.
     yield from thread_map(in_the_middle, range(turns), threads)
-    # These cost the most, so a large section, whose middle has had its chance, gets fewer.
-    step = 3 * min(1 + len(whole.cell) // 8192, 6)
+    step = 3 * min(fewer, 12)
     yield from anywhere(_NOISY[0], spread[1::step])
     yield from anywhere(_NOISY[1], spread[2::step])
 
