@@ -102,7 +102,7 @@ def propose(
     carried = scene.jumps.outgoing + timeline.points
     expected = (carried + expectation.velocity * timeline.interval[timeline.frame]).T.copy()
     # Looks can pick a cell out from further away.
-    breadth = _NEAREST[timeline.dimensions] + (5 if embeddings else 0)
+    breadth = _NEAREST[timeline.dimensions]
     source, target, first, second = _offers(scene, expectation, expected, breadth, threads)
     step = (timeline.points.take(target, axis=1) - carried.take(source, axis=1)).astype(np.float32)
     if len((bridges := _bridges(scene, expectation, expected, threads))[0]):
