@@ -15,10 +15,11 @@ from bench.embedding_cases import count_errors
 from bench.harness import case_maker, markdown_table
 from cellweave.evaluation.render import render
 from cellweave.evaluation.tissue import simulate_tissue
-from cellweave.pipeline.embed_settings import PRESETS, EmbedSettings, Preset
-from cellweave.pipeline.frames import Frames, open_frames
-from cellweave.pipeline.learning import Learner
-from cellweave.pipeline.sections import link_frames
+from cellweave.pipeline.appearance.learning import Learner
+from cellweave.pipeline.appearance.settings import PRESETS, EmbedSettings, Preset
+from cellweave.pipeline.inputs.frames import Frames
+from cellweave.pipeline.inputs.opening import open_frames
+from cellweave.pipeline.linking.sections import link_frames
 
 PAPER = PRESETS["paper"]
 NETWORKS = {

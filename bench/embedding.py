@@ -14,10 +14,10 @@ from cellweave import link_timelapse
 from cellweave.evaluation.culture import simulate_timelapse
 from cellweave.evaluation.render import render
 from cellweave.features.crops import crops
-from cellweave.features.descriptors import describe
+from cellweave.features.descriptors.table import describe
+from cellweave.features.descriptors.texture import LEVELS
 from cellweave.features.measure import measure
-from cellweave.features.texture import LEVELS
-from cellweave.pipeline.embed_settings import PRESETS
+from cellweave.pipeline.appearance.settings import PRESETS
 
 
 def auroc(score: np.ndarray, damaged: np.ndarray, clean: np.ndarray) -> float:

@@ -14,7 +14,7 @@ from cellweave import link_sections, link_timelapse
 from cellweave.evaluation.culture import simulate_timelapse
 from cellweave.evaluation.render import render
 from cellweave.evaluation.tissue import simulate_tissue
-from cellweave.io.masks import open_masks
+from cellweave.io.images.masks import open_masks
 
 SIMULATED = {
     "thick": lambda: simulate_tissue(500, 4, thickness=0.5, turn=True, warp=1, seed=7),

@@ -14,8 +14,9 @@ import tifffile
 from bench.harness import SHARED, markdown_table, peak_memory, timed, warm_time
 from cellweave.evaluation.metrics import evaluate
 from cellweave.features.measure import measure
-from cellweave.pipeline.frames import Frames, open_frames
-from cellweave.pipeline.tracks import Tracks
+from cellweave.pipeline.inputs.frames import Frames
+from cellweave.pipeline.inputs.opening import open_frames
+from cellweave.pipeline.result.tracks import Tracks
 
 Row = dict[str, Any]
 
@@ -67,7 +68,7 @@ def table_to_result(path: Path) -> Row:
 
 
 def tables(folder: Path) -> Iterator[Row]:
-    from cellweave.io.tables import write_table
+    from cellweave.io.tables.files import write_table
 
     for count, suffix in ((10_000, "csv"), (10_000, "parquet"), (100_000, "parquet")):
         random, path = np.random.default_rng(0), folder / f"cells.{suffix}"

@@ -5,9 +5,9 @@ import numpy as np
 import pyefd
 from skimage import feature, measure, morphology
 
-from cellweave.features.fourier import HARMONICS
-from cellweave.features.texture import LBP_POINTS, LBP_RADII
-from cellweave.features.zernike import DEGREE, DISC
+from cellweave.features.descriptors.fourier import HARMONICS
+from cellweave.features.descriptors.texture import LBP_POINTS, LBP_RADII
+from cellweave.features.descriptors.zernike import DEGREE, DISC
 
 
 def describe_with_libraries(mask: np.ndarray, image: np.ndarray, levels: int) -> list[dict[str, np.ndarray]]:

@@ -21,7 +21,7 @@ from bench import registration_peers as peers
 from bench.harness import SHARED, case_maker, markdown_table, timed
 from cellweave.evaluation.landmarks import registration_errors
 from cellweave.evaluation.nucleus import simulate_nucleus
-from cellweave.pipeline.register import register
+from cellweave.pipeline.warps.register import register
 from cellweave.registration.settings import REGULARISERS, NetworkSettings
 from cellweave.transforms import Transform
 from cellweave.transforms.fitting import fit_affine
@@ -122,7 +122,7 @@ def histology() -> None:
 
 def priors() -> None:
     """A few of the landmarks stand in for cells: too few to match by their geometry."""
-    from cellweave.pipeline.sections import link_sections
+    from cellweave.pipeline.linking.sections import link_sections
 
     rng = np.random.default_rng(0)
     images, marks = zip(*(turned(section, rng) for section in sections().values()), strict=True)

@@ -15,10 +15,10 @@ import pandas as pd
 
 from bench.harness import SHARED, case_maker, markdown_table, timed, warm_time
 from cellweave.evaluation.tissue import simulate_tissue
-from cellweave.pipeline.corrections import ENDS, correct
-from cellweave.pipeline.sections import link_sections
-from cellweave.pipeline.timelapse import link_timelapse
-from cellweave.pipeline.tracks import Tracks
+from cellweave.pipeline.linking.sections import link_sections
+from cellweave.pipeline.linking.timelapse import link_timelapse
+from cellweave.pipeline.result.tracks import Tracks
+from cellweave.pipeline.review.corrections import ENDS, correct
 from cellweave.report import write_report
 
 CREDIT = (

@@ -18,7 +18,7 @@ from scipy.spatial import KDTree
 from bench.harness import SHARED, case_maker, markdown_table, timed, warm_time
 from bench.timelapse_peers import PEERS, Sequence, laptrack, laptrack_overlap
 from cellweave.evaluation.culture import simulate_timelapse
-from cellweave.pipeline.timelapse import link_timelapse
+from cellweave.pipeline.linking.timelapse import link_timelapse
 
 CASES = ["epidermis:1", "migration:4", "ipsc:4", "c2c12:10"]
 CREDIT = (

@@ -20,7 +20,7 @@ from bench.neurite_cases import count_errors, neurite_slices, stitch_errors
 from cellweave.cli import main
 from cellweave.evaluation.render import render_masks
 from cellweave.evaluation.tissue import simulate_tissue
-from cellweave.pipeline.frames import open_frames
+from cellweave.pipeline.inputs.opening import open_frames
 from cellweave.transforms import Transform, fit_transform
 from cellweave.transforms.fitting import fit_affine
 
@@ -197,7 +197,7 @@ def cluster() -> Rows:
     """Measure what a cluster's cost is made of, and from that estimate 10,000 sections of 100,000 cells."""
     from distributed import Client, LocalCluster
 
-    from cellweave.pipeline.runner import open_runner
+    from cellweave.pipeline.work.runner import open_runner
 
     cells = pd.read_parquet(make_stack(8) / "cells.parquet")
     cellweave.link_sections(cells[cells["frame"] < 2])

@@ -7,23 +7,23 @@ from cellweave._version import __version__ as __version__
 
 # Loaded on first use, so that `cellweave.engine` and `cellweave --help` import neither pandas nor torch.
 _HOMES = {
-    "EmbedSettings": "pipeline.embed_settings",
+    "EmbedSettings": "pipeline.appearance.settings",
     "InputError": "errors",
     "NetworkSettings": "registration.settings",
     "Reconstruction": "pipeline.volume.reconstruction",
-    "Registration": "pipeline.registered",
-    "Tracks": "pipeline.tracks",
+    "Registration": "pipeline.warps.registration",
+    "Tracks": "pipeline.result.tracks",
     "Transform": "transforms",
-    "correct": "pipeline.corrections",
-    "describe_cells": "pipeline.description",
+    "correct": "pipeline.review.corrections",
+    "describe_cells": "pipeline.appearance.description",
     "evaluate": "evaluation.metrics",
     "fit_transform": "transforms",
-    "link_sections": "pipeline.sections",
-    "link_timelapse": "pipeline.timelapse",
-    "profile_match": "pipeline.profiling",
+    "link_sections": "pipeline.linking.sections",
+    "link_timelapse": "pipeline.linking.timelapse",
+    "profile_match": "pipeline.review.profiling",
     "reconstruct": "pipeline.volume.reconstruction",
-    "register": "pipeline.register",
-    "segment": "pipeline.segmentation",
+    "register": "pipeline.warps.register",
+    "segment": "pipeline.inputs.segmentation",
 }
 __all__ = list(_HOMES)
 

@@ -8,7 +8,7 @@ import pandas as pd
 
 from cellweave.adapters.table import Mode, as_cells, link_cells
 from cellweave.errors import InputError
-from cellweave.pipeline.frame_cells import FrameCells
+from cellweave.pipeline.result.frame_cells import FrameCells
 from cellweave.transforms import fit_transform
 
 

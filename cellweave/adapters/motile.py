@@ -10,7 +10,7 @@ import pandas as pd
 from cellweave._runtime import thread_map
 from cellweave.adapters.table import Mode, as_cells, check_mode
 from cellweave.engine import match
-from cellweave.pipeline.frame_cells import FrameCells
+from cellweave.pipeline.result.frame_cells import FrameCells
 
 # Keeps costs finite, and within a range that the host's own costs can outweigh.
 _LEAST_DOUBT = 1e-6

@@ -1,4 +1,4 @@
-"""The command line. A verb is a module here with a docstring, `add_arguments(parser)` and `run(arguments)`.
+"""The command line. A verb is a module in `commands` with a docstring, `add_arguments` and `run`.
 
 Every verb is imported to build the help, so each imports the heavy libraries inside `run`.
 """
@@ -12,6 +12,7 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from cellweave._version import __version__
+from cellweave.cli import commands
 from cellweave.errors import InputError, MissingExtraError
 
 
@@ -21,12 +22,11 @@ def build_parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"cellweave {__version__}")
     verbs = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for found in pkgutil.iter_modules(__path__):
-        module = import_module(f"{__name__}.{found.name}")
-        if hasattr(module, "add_arguments"):
-            verb = verbs.add_parser(found.name, help=module.__doc__, description=module.__doc__)
-            module.add_arguments(verb)
-            verb.set_defaults(run=module.run)
+    for found in pkgutil.iter_modules(commands.__path__):
+        module = import_module(f"{commands.__name__}.{found.name}")
+        verb = verbs.add_parser(found.name, help=module.__doc__, description=module.__doc__)
+        module.add_arguments(verb)
+        verb.set_defaults(run=module.run)
     return parser
 
 

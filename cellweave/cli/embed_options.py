@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from cellweave.pipeline.embed_settings import PRESETS, EmbedSettings
+from cellweave.pipeline.appearance.settings import PRESETS, EmbedSettings
 
 
 def add_resnet_weights(parser: argparse._ActionsContainer) -> None:

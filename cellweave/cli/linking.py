@@ -11,7 +11,7 @@ from cellweave.cli.embed_options import add_embed_arguments, embed_settings
 from cellweave.cli.summary import summary
 
 if TYPE_CHECKING:
-    from cellweave.pipeline.tracks import Tracks
+    from cellweave.pipeline.result.tracks import Tracks
 
 
 def add_linking_arguments(parser: argparse.ArgumentParser) -> None:
@@ -43,7 +43,7 @@ def link_and_save(link: Callable[..., "Tracks"], arguments: argparse.Namespace) 
     )
     tracks.run.setdefault("timings", {})["total"] = time.perf_counter() - start
     if arguments.profile:
-        from cellweave.pipeline.profiling import profile_run
+        from cellweave.pipeline.review.profiling import profile_run
 
         profile = profile_run(tracks, arguments.threads)
         with output_folder(arguments.output, "result", arguments.inputs + (arguments.images or [])) as stage:

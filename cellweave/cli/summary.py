@@ -4,7 +4,7 @@ from statistics import median
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from cellweave.pipeline.tracks import Tracks
+    from cellweave.pipeline.result.tracks import Tracks
 
 _LISTED = 30
 

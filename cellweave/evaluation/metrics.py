@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from cellweave.evaluation.truth import Truth, read_truth
-from cellweave.pipeline.forest import unbroken_tracks
-from cellweave.pipeline.tracks import Tracks
+from cellweave.pipeline.result.forest import unbroken_tracks
+from cellweave.pipeline.result.tracks import Tracks
 
 Scores = dict[str, float | int | None]
 

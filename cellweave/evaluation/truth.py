@@ -9,16 +9,16 @@ import pandas as pd
 from cellweave._runtime import thread_map
 from cellweave.errors import InputError
 from cellweave.features.measure import Regions, measure
-from cellweave.io import ctc
-from cellweave.io.columns import refuse
-from cellweave.io.masks import open_masks
+from cellweave.io.exports import ctc
+from cellweave.io.images.masks import open_masks
 from cellweave.io.paths import list_files
 from cellweave.io.results import LINK_COLUMNS, link_table
-from cellweave.io.tables import read_table
-from cellweave.pipeline.forest import CellIndex
-from cellweave.pipeline.frames import frame_positions
-from cellweave.pipeline.result_masks import ResultMasks, has_stored_masks
-from cellweave.pipeline.tracks import Tracks
+from cellweave.io.tables.columns import refuse
+from cellweave.io.tables.files import read_table
+from cellweave.pipeline.inputs.frames import frame_positions
+from cellweave.pipeline.result.forest import CellIndex
+from cellweave.pipeline.result.masks import ResultMasks, has_stored_masks
+from cellweave.pipeline.result.tracks import Tracks
 
 
 class Truth(NamedTuple):

@@ -11,9 +11,9 @@ import pandas as pd
 from cellweave._runtime import thread_map
 from cellweave._version import __version__
 from cellweave.errors import InputError
-from cellweave.io.columns import numbers, plain_name
 from cellweave.io.paths import reading
-from cellweave.io.tables import read_table, write_table
+from cellweave.io.tables.columns import numbers, plain_name
+from cellweave.io.tables.files import read_table, write_table
 
 FORMAT_VERSION = 1
 LINK_COLUMNS = ["source_frame", "source_label", "target_frame", "target_label", "probability"]

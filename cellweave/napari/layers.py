@@ -8,8 +8,8 @@ import pandas as pd
 from napari.layers import Labels, Points
 
 from cellweave.errors import InputError
-from cellweave.pipeline.forest import CellIndex
-from cellweave.pipeline.tracks import Tracks
+from cellweave.pipeline.result.forest import CellIndex
+from cellweave.pipeline.result.tracks import Tracks
 
 # A result's layers keep it in their metadata, under this key.
 RESULT = "cellweave"

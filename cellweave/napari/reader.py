@@ -17,6 +17,6 @@ def _folder(path: str) -> Path:
 
 def _read(path: str) -> list[Any]:
     from cellweave.napari.layers import result_layers
-    from cellweave.pipeline.tracks import Tracks
+    from cellweave.pipeline.result.tracks import Tracks
 
     return result_layers(Tracks.load(_folder(path)), _folder(path).resolve().name)

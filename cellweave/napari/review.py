@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from cellweave.pipeline.corrections import correct
-from cellweave.pipeline.tracks import Tracks
+from cellweave.pipeline.result.tracks import Tracks
+from cellweave.pipeline.review.corrections import correct
 from cellweave.report.content import doubtful_links
 from cellweave.transforms.fitting import fit_affine
 

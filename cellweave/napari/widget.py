@@ -32,10 +32,10 @@ from cellweave.napari.layers import (
     selected_cell,
 )
 from cellweave.napari.review import Review
-from cellweave.pipeline.corrections import changes
-from cellweave.pipeline.sections import link_sections
-from cellweave.pipeline.timelapse import link_timelapse
-from cellweave.pipeline.tracks import Tracks
+from cellweave.pipeline.linking.sections import link_sections
+from cellweave.pipeline.linking.timelapse import link_timelapse
+from cellweave.pipeline.result.tracks import Tracks
+from cellweave.pipeline.review.corrections import changes
 
 _MODES: dict[str, Callable[..., Tracks]] = {"Serial sections": link_sections, "Time-lapse": link_timelapse}
 _MARKS = "link under review"

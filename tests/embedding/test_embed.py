@@ -13,7 +13,7 @@ from cellweave.evaluation.culture import simulate_timelapse
 from cellweave.evaluation.metrics import evaluate
 from cellweave.evaluation.render import render
 from cellweave.evaluation.tissue import simulate_tissue
-from cellweave.pipeline.embed_settings import PRESETS, Preset
+from cellweave.pipeline.appearance.settings import PRESETS, Preset
 
 pytest.importorskip("torch")
 QUICK = Preset(crop=None, steps=3)

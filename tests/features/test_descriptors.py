@@ -5,8 +5,8 @@ from scipy import ndimage
 from skimage.segmentation import watershed
 
 from bench.library_descriptors import describe_with_libraries
-from cellweave.features.descriptors import describe
-from cellweave.features.texture import LEVELS
+from cellweave.features.descriptors.table import describe
+from cellweave.features.descriptors.texture import LEVELS
 
 
 def blobs(shape, seed=0):

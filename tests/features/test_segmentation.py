@@ -10,10 +10,10 @@ from cellweave.errors import InputError, MissingExtraError
 from cellweave.evaluation.culture import simulate_timelapse
 from cellweave.evaluation.render import render
 from cellweave.features.measure import measure
-from cellweave.features.nuclei import segment_nuclei
-from cellweave.io.masks import open_masks
-from cellweave.pipeline import segmentation
-from cellweave.pipeline.segmentation import segment
+from cellweave.features.segmenters.nuclei import segment_nuclei
+from cellweave.io.images.masks import open_masks
+from cellweave.pipeline.inputs import segmentation
+from cellweave.pipeline.inputs.segmentation import segment
 
 
 def found_share(mask, points):

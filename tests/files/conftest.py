@@ -3,8 +3,8 @@ import pandas as pd
 import pytest
 import tifffile
 
-from cellweave.pipeline.frames import open_frames
-from cellweave.pipeline.tracks import Tracks
+from cellweave.pipeline.inputs.opening import open_frames
+from cellweave.pipeline.result.tracks import Tracks
 
 LINK = ["source_frame", "source_label", "target_frame", "target_label"]
 

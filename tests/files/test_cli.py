@@ -51,7 +51,7 @@ def test_an_interrupt_is_quiet(monkeypatch, capsys):
     def interrupt(_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("cellweave.cli.export.run", interrupt)
+    monkeypatch.setattr("cellweave.cli.commands.export.run", interrupt)
     assert main(["export", "out", "--format", "geff", "-o", "graph"]) == 130
     assert capsys.readouterr().err == "cellweave: interrupted\n"
 

@@ -17,8 +17,8 @@ from PIL import Image
 from roifile import ImagejRoi
 
 from cellweave.errors import InputError
-from cellweave.io.ctc import read_parents
-from cellweave.pipeline.frames import open_frames
+from cellweave.io.exports.ctc import read_parents
+from cellweave.pipeline.inputs.opening import open_frames
 
 PIECES = ["frame", "label", "y", "x", "z", "area", "Image", "POSITION_X", "0", "1", "007", "2.5", "1,234"]
 PIECES += ["1e999", "9" * 30, "-", "NaN", "", " ", '"', "\r", "\0", "µ", "=", ";", "\t", "\n"]
@@ -96,7 +96,7 @@ def test_enormous_claims_are_refused_under_a_memory_cap(tmp_path):
     script = """
 import resource, sys
 from cellweave.errors import InputError
-from cellweave.pipeline.frames import open_frames
+from cellweave.pipeline.inputs.opening import open_frames
 resource.setrlimit(resource.RLIMIT_DATA, (2**30, 2**30))
 for path in sys.argv[1:]:
     try:

@@ -7,9 +7,9 @@ import tifffile
 from PIL import Image
 
 from cellweave.errors import InputError
-from cellweave.io.images import open_images
-from cellweave.io.masks import open_masks
-from cellweave.pipeline.frames import open_frames
+from cellweave.io.images.masks import open_masks
+from cellweave.io.images.sequence import open_images
+from cellweave.pipeline.inputs.opening import open_frames
 
 GREY = {"photometric": "minisblack"}
 

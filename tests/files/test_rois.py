@@ -10,7 +10,7 @@ from roifile import ROI_TYPE, ImagejRoi, roiwrite
 
 from cellweave.errors import InputError
 from cellweave.io.rois import _decode_any, _decode_polygon
-from cellweave.pipeline.frames import open_frames
+from cellweave.pipeline.inputs.opening import open_frames
 
 
 def box(left, top, width, height, **options):

@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cellweave.errors import InputError
-from cellweave.io.tables import read_table, write_table
-from cellweave.pipeline.frames import open_frames
+from cellweave.io.tables.files import read_table, write_table
+from cellweave.pipeline.inputs.opening import open_frames
 
 CLEAN = "frame,label,y,x,area\n0,1,10.5,1200.25,30\n0,2,40,7.125,55.5\n1,1,11.5,1201,31\n1,2,41,8,54\n"
 EXPECTED = pd.DataFrame(

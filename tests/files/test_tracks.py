@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from cellweave.errors import InputError
 from cellweave.io.results import LINK_COLUMNS
-from cellweave.pipeline.tracks import Tracks
+from cellweave.pipeline.result.tracks import Tracks
 
 
 def test_a_track_runs_through_gaps_and_ends_at_a_division(tracks):

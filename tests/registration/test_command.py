@@ -9,7 +9,7 @@ from registration.scenes import MARKS, pose, tissue
 
 from cellweave.cli import main
 from cellweave.errors import InputError
-from cellweave.pipeline.registered import Registration
+from cellweave.pipeline.warps.registration import Registration
 
 TRUTH = pose(0.1)
 

@@ -5,7 +5,7 @@ from registration.scenes import tissue
 from cellweave.errors import InputError
 from cellweave.evaluation.landmarks import registration_errors
 from cellweave.evaluation.nucleus import simulate_nucleus
-from cellweave.pipeline.register import register
+from cellweave.pipeline.warps.register import register
 from cellweave.registration import settings
 from cellweave.registration.settings import NetworkSettings
 

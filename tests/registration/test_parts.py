@@ -12,7 +12,7 @@ from scipy import ndimage
 
 from cellweave.evaluation.landmarks import frechet_distance, registration_errors
 from cellweave.evaluation.nucleus import simulate_nucleus
-from cellweave.pipeline.register import register
+from cellweave.pipeline.warps.register import register
 from cellweave.registration.contour import deform
 from cellweave.registration.kernels import block_sums
 from cellweave.registration.preprocessing import prepare

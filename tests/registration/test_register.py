@@ -9,10 +9,10 @@ from registration.scenes import MARKS, miss, pose, tissue
 from cellweave.errors import InputError
 from cellweave.evaluation.landmarks import registration_errors
 from cellweave.evaluation.nucleus import simulate_nucleus
-from cellweave.pipeline.frames import open_frames
-from cellweave.pipeline.register import as_priors, register
-from cellweave.pipeline.sections import link_sections
-from cellweave.pipeline.timelapse import link_timelapse
+from cellweave.pipeline.inputs.opening import open_frames
+from cellweave.pipeline.linking.sections import link_sections
+from cellweave.pipeline.linking.timelapse import link_timelapse
+from cellweave.pipeline.warps.register import as_priors, register
 from cellweave.registration import sequence
 from cellweave.transforms import Transform
 

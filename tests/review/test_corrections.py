@@ -11,8 +11,8 @@ from cellweave.cli import main
 from cellweave.cli.summary import summary
 from cellweave.evaluation.culture import simulate_timelapse
 from cellweave.evaluation.tissue import simulate_tissue
-from cellweave.pipeline import mending
-from cellweave.pipeline.corrections import ENDS, correct
+from cellweave.pipeline.review import mending
+from cellweave.pipeline.review.corrections import ENDS, correct
 
 
 @pytest.fixture(scope="module")

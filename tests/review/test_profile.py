@@ -9,7 +9,7 @@ from cellweave.cli import main
 from cellweave.engine import Cells, match
 from cellweave.evaluation.culture import simulate_timelapse
 from cellweave.evaluation.tissue import simulate_tissue
-from cellweave.pipeline import profiling
+from cellweave.pipeline.review import profiling
 
 
 def test_a_profile_counts_what_match_did():

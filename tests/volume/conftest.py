@@ -4,8 +4,8 @@ import tifffile
 
 from cellweave.evaluation.render import render
 from cellweave.evaluation.tissue import simulate_tissue
-from cellweave.pipeline.frames import open_frames
-from cellweave.pipeline.tracks import Tracks
+from cellweave.pipeline.inputs.opening import open_frames
+from cellweave.pipeline.result.tracks import Tracks
 
 
 @pytest.fixture(scope="session")

@@ -17,9 +17,9 @@ from cellweave import InputError
 from cellweave.cli import main
 from cellweave.io.atomic import STORE
 from cellweave.io.store import Store, key_of
-from cellweave.pipeline import sections
-from cellweave.pipeline.pairs import link_pair
-from cellweave.pipeline.runner import open_runner
+from cellweave.pipeline.linking import sections
+from cellweave.pipeline.linking.pairs import link_pair
+from cellweave.pipeline.work.runner import open_runner
 
 
 @pytest.fixture(scope="module")
@@ -221,7 +221,7 @@ def test_a_job_that_kills_every_worker(client):
 
 def test_no_workers_and_no_scheduler(mask_files, monkeypatch):
     distributed = pytest.importorskip("distributed")
-    from cellweave.pipeline import cluster
+    from cellweave.pipeline.work import cluster
 
     monkeypatch.setattr(cluster, "PATIENCE", 0.1)
     monkeypatch.setattr(cluster, "_CONNECT_SECONDS", 1)

@@ -4,7 +4,7 @@ from scipy.spatial import KDTree
 
 import cellweave
 from bench.neurite_cases import count_errors, neurite_slices
-from cellweave.features.footprints import landings, score_poses, take_footprints
+from cellweave.features.packed.footprints import landings, score_poses, take_footprints
 
 
 def mosaic(seeds, side=120):

@@ -7,10 +7,10 @@ import tifffile
 import zarr
 
 from cellweave import InputError
-from cellweave.io import planes
-from cellweave.io.images import open_images
-from cellweave.io.masks import open_masks
-from cellweave.pipeline.frames import open_frames
+from cellweave.io.images import planes
+from cellweave.io.images.masks import open_masks
+from cellweave.io.images.sequence import open_images
+from cellweave.pipeline.inputs.opening import open_frames
 
 LAYOUTS = {
     "plain": {},

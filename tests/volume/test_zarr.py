@@ -6,9 +6,9 @@ import zarr
 
 from cellweave import InputError
 from cellweave.cli import main
-from cellweave.io import ome_zarr, planes
-from cellweave.pipeline.frames import open_frames
-from cellweave.pipeline.volume import canvas
+from cellweave.io.images import ome_zarr, planes
+from cellweave.pipeline.exports import canvas
+from cellweave.pipeline.inputs.opening import open_frames
 from cellweave.pipeline.volume.reconstruction import reconstruct
 
 

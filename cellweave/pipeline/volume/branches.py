@@ -7,12 +7,12 @@ import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from cellweave.features.footprints import Footprints, landings, take_footprints
-from cellweave.pipeline.result_masks import ResultMasks
+from cellweave.features.packed.footprints import Footprints, landings, take_footprints
+from cellweave.pipeline.result.masks import ResultMasks
 from cellweave.pipeline.volume.alignment import StackAlignment
 
 if TYPE_CHECKING:
-    from cellweave.pipeline.tracks import Tracks
+    from cellweave.pipeline.result.tracks import Tracks
 
 _INSIDE = 0.5
 # A trunk holds its branch and its own continuation, so it is the larger.

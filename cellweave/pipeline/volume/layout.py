@@ -11,12 +11,12 @@ import pandas as pd
 from threadpoolctl import threadpool_limits
 
 from cellweave.errors import InputError
-from cellweave.io.sheet import Sheet, read_sheet
+from cellweave.io.tables.sheet import Sheet, read_sheet
 from cellweave.pipeline.volume.alignment import StackAlignment, align_stack
 from cellweave.transforms import Transform
 
 if TYPE_CHECKING:
-    from cellweave.pipeline.tracks import Tracks
+    from cellweave.pipeline.result.tracks import Tracks
 
 _COUNTER = re.compile(
     r"(s|z|t|sec|sect|section|slice|frame|img|image|mask|results?|roiset|rois?|cells)?\d+", re.I

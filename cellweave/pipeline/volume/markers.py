@@ -9,13 +9,13 @@ import numpy as np
 import pandas as pd
 
 from cellweave.errors import InputError
-from cellweave.io.columns import RESERVED, cell_labels, find_column, numbers, plain_name
 from cellweave.io.paths import as_paths, list_files
-from cellweave.io.tables import read_table
+from cellweave.io.tables.columns import RESERVED, cell_labels, find_column, numbers, plain_name
+from cellweave.io.tables.files import read_table
 from cellweave.pipeline.volume.layout import Layout, marker_names
 
 if TYPE_CHECKING:
-    from cellweave.pipeline.tracks import Tracks
+    from cellweave.pipeline.result.tracks import Tracks
 
 _CHANNEL = re.compile(r"(?:intensity|mean|meanintensity|intensitymean)(?:ch)?\d*")
 # QuPath's and CellProfiler's names for a marker's mean.

@@ -9,13 +9,13 @@ import numpy as np
 import pandas as pd
 
 from cellweave.engine import Cells
-from cellweave.io.anndata import write_anndata
 from cellweave.io.atomic import output_folder
-from cellweave.io.columns import unclashed
+from cellweave.io.exports.anndata import write_anndata
 from cellweave.io.paths import PathLike
 from cellweave.io.results import write_result
-from cellweave.pipeline.result_masks import ResultMasks
-from cellweave.pipeline.tracks import Tracks
+from cellweave.io.tables.columns import unclashed
+from cellweave.pipeline.result.masks import ResultMasks
+from cellweave.pipeline.result.tracks import Tracks
 from cellweave.pipeline.volume.alignment import StackAlignment
 from cellweave.pipeline.volume.branches import join_branches
 from cellweave.pipeline.volume.flags import find_ruined, find_strays, find_swapped, find_torn

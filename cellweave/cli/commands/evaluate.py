@@ -1,0 +1,24 @@
+"""Score a result against known links, and print the scores as JSON."""
+
+import argparse
+import json
+from pathlib import Path
+
+from cellweave.cli import options
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    options.add_result(parser)
+    what = "a table of links, or a Cell Tracking Challenge folder"
+    parser.add_argument("--truth", type=Path, required=True, metavar="PATH", help=what)
+    options.add_result_masks(parser)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from cellweave.evaluation.metrics import evaluate
+    from cellweave.pipeline.result.tracks import Tracks
+
+    scores = evaluate(Tracks.load(arguments.result), arguments.truth, masks=arguments.masks)
+    print(
+        json.dumps({name: round(s, 6) if isinstance(s, float) else s for name, s in scores.items()}, indent=1)
+    )

@@ -1,0 +1,29 @@
+"""Write a result in another program's format."""
+
+import argparse
+
+from cellweave.cli import options
+from cellweave.cli.volume_options import add_volume_arguments, volume_options
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    options.add_result(parser)
+    what = "ctc: Cell Tracking Challenge folder; geff: graph folder; trackmate: XML file; zarr: OME-Zarr"
+    parser.add_argument("--format", required=True, choices=["ctc", "geff", "trackmate", "zarr"], help=what)
+    options.add_output(parser, "PATH", "the folder or file to write")
+    options.add_result_masks(parser)
+    options.add_images(parser)
+    add_volume_arguments(parser, "for zarr")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from cellweave.pipeline.result.tracks import Tracks
+
+    Tracks.load(arguments.result).export(
+        arguments.format,
+        arguments.output,
+        masks=arguments.masks,
+        progress=True,
+        **volume_options(arguments, "images"),
+    )
+    print(f"Wrote {arguments.output}.")

@@ -1,0 +1,1 @@
+"""A cell's shape and texture, one file a family. `table.describe` gathers them."""

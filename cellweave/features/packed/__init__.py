@@ -1,0 +1,1 @@
+"""Laying one mask on another, where cells are packed and their centroids say little."""

@@ -1,0 +1,1 @@
+"""Other programs' formats for tracks and markers, one file each."""

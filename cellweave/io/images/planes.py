@@ -1,0 +1,84 @@
+"""One frame of a stack, read whole if it is small and in windows if it is not."""
+
+import hashlib
+import math
+from functools import cached_property
+from itertools import product
+
+import numpy as np
+
+from cellweave.io import limits
+from cellweave.io.images.stacks import Stack
+from cellweave.io.paths import file_digest
+
+Window = tuple[slice, slice]
+
+WHOLE_PIXELS = 1 << 25
+TILE_PIXELS = 1 << 22
+
+
+class Plane:
+    """A lazy ([z,] y, x, channel) array that is indexed by a window in y and x. It can be sent to a worker.
+
+    `axes` names the stack's: T counts frames, C channels, and - has length 1.
+    """
+
+    def __init__(self, stack: Stack, axes: str, position: int, where: str) -> None:
+        self.stack, self.axes, self.position, self.where = stack, axes, position, where
+        self.ndim = 2 + ("Z" in axes)
+        self.extent = tuple(stack.shape[axes.index(axis)] for axis in "ZYX"[-self.ndim :])
+        self.channels = math.prod(n for n, axis in zip(stack.shape, axes, strict=True) if axis == "C")
+        self.tiled = stack.chunks is not None and math.prod(self.extent) > WHOLE_PIXELS
+
+    @property
+    def chunks(self) -> tuple[int, int]:
+        """The least window that is worth reading."""
+        chunks = self.stack.chunks
+        return (
+            (chunks[self.axes.index("Y")], chunks[self.axes.index("X")]) if chunks and self.tiled else (1, 1)
+        )
+
+    def read(self) -> np.ndarray:
+        """The whole frame."""
+        size = math.prod(n for n, axis in zip(self.stack.shape, self.axes, strict=True) if axis != "T")
+        limits.check_limit(
+            self.where, "bytes in a frame", size * self.stack.dtype.itemsize, limits.FRAME_BYTES
+        )
+        pixels = self.stack.take(self.axes.index("T") if "T" in self.axes else None, self.position)
+        return self._arrange(pixels, self.axes.replace("T", ""))
+
+    def __getitem__(self, window: Window) -> np.ndarray:
+        if not self.tiled:
+            return self._whole[..., window[0], window[1], :]
+        wanted = {"T": slice(self.position, self.position + 1), "Y": window[0], "X": window[1]}
+        pixels = self.stack.window(tuple(wanted.get(axis, slice(None)) for axis in self.axes))
+        return self._arrange(pixels, self.axes.replace("T", "-"))
+
+    @cached_property
+    def _whole(self) -> np.ndarray:
+        return self.read()
+
+    def _arrange(self, pixels: np.ndarray, axes: str) -> np.ndarray:
+        pixels = pixels.transpose(sorted(range(len(axes)), key=lambda axis: "ZYXC-".index(axes[axis])))
+        pixels = pixels.reshape(*pixels.shape[: self.ndim], math.prod(pixels.shape[self.ndim :]))
+        return np.ascontiguousarray(pixels, pixels.dtype.newbyteorder("="))
+
+    def fingerprint(self) -> str:
+        """A hash of the content. That of a frame in a stack stays the same when the stack grows."""
+        if self.stack.path is not None and "T" not in self.axes:
+            return f"{file_digest(self.stack.path)} {self.axes}"
+        digest = hashlib.sha256(f"{self.extent} {self.stack.dtype}".encode())
+        for pixels in map(self.__getitem__, tiles(self.extent, self.chunks)) if self.tiled else [self.read()]:
+            digest.update(pixels.data)
+        return digest.hexdigest()
+
+
+def tiles(extent: tuple[int, ...], *chunks: tuple[int, int]) -> list[Window]:
+    """Windows that cover a frame, each a few million pixels and as far as possible made of whole chunks."""
+    *depth, height, width = extent
+    rows, columns = np.max(chunks, axis=0).tolist()
+    pixels = TILE_PIXELS // math.prod(depth)
+    columns = min(columns * max(math.isqrt(pixels) // columns, 1), width)
+    rows *= max(pixels // columns // rows, 1)
+    corners = product(range(0, height, rows), range(0, width, columns))
+    return [(slice(y, min(y + rows, height)), slice(x, min(x + columns, width))) for y, x in corners]

@@ -1,0 +1,1 @@
+"""Tables of cells, links and sections, as programs and people save them."""

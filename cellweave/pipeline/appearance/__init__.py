@@ -1,0 +1,1 @@
+"""How cells look: their descriptors, and the embeddings learnt from a first run."""

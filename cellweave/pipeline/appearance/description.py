@@ -1,0 +1,111 @@
+"""Descriptors for the cells of any input that has pixels or outlines."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import ndimage
+
+from cellweave._runtime import thread_map
+from cellweave.errors import InputError, require_extra
+from cellweave.features.crops import crops
+from cellweave.features.descriptors.table import describe
+from cellweave.features.measure import measure
+from cellweave.pipeline.appearance.settings import Crop
+from cellweave.pipeline.inputs.frames import Frame, Frames
+from cellweave.pipeline.inputs.opening import open_frames
+from cellweave.pipeline.work.progress import progress_bar
+
+
+class Describer:
+    """A frame's descriptors and, given a `crop` and an image, ResNet-50's features as the family cnn."""
+
+    def __init__(self, crop: Crop | None = None, weights: str | Path | None = None) -> None:
+        self.crop = crop
+        if crop:
+            require_extra("deep", "torch", "torchvision", "huggingface_hub", "safetensors")
+            from cellweave.models.resnet import ResNet
+
+            self.resnet = ResNet(crop.stages, weights)
+
+    def __call__(self, frame: Frame, mask: np.ndarray, image: np.ndarray | None) -> pd.DataFrame:
+        """The rows of `frame.cells`. A cell that has no pixel in `mask` gets NaN."""
+        table = describe(mask, image, frame.spacing)
+        if self.crop and image is not None and len(table):
+            batches = crops(mask, image, measure(mask), self.crop.size, self.crop.boxes)
+            deep = pd.DataFrame(np.concatenate([self.resnet(batch) for batch in batches]), table.index)
+            table = table.join(deep.add_prefix("cnn_"))
+        return table.reindex(np.arange(len(frame.cells)) + 1 if frame.mask is None else frame.cells["label"])
+
+
+def has_looks(frames: Frames) -> bool:
+    return frames.kind != "table" or frames.images is not None
+
+
+def read_with_mask(frames: Frames, index: int) -> tuple[Frame, np.ndarray]:
+    """A frame and its label image. Outlines are filled, and a table's cells become discs on their image."""
+    frame = frames[index]
+    if frame.mask is not None:
+        return frame, frame.mask
+    if frame.image is not None:
+        return frame, _discs(frame, frame.image.shape[:-1])
+    corner = frame.cells[["y", "x"]].to_numpy().max(0, initial=0)
+    reach = 3 * np.sqrt(frame.cells["area"].to_numpy().max(initial=1))
+    return frame, frames.mask(index, tuple((corner + reach).astype(int) + 1))  # type: ignore[attr-defined]
+
+
+def _discs(frame: Frame, shape: tuple[int, ...]) -> np.ndarray:
+    """Discs of the cells' areas, or else a third as wide as the room that each has, cut where they meet."""
+    centres = frame.cells.filter(["z", "y", "x"]).to_numpy().round().astype(int)
+    inside = np.flatnonzero(((centres >= 0) & (centres < shape)).all(1))
+    if len(inside) < len(centres) / 2:
+        raise InputError(
+            f"most cells of frame {frame.number} lie outside its image, of shape {shape}: "
+            "give positions in pixels, or give label images"
+        )
+    seeds = np.full(shape, -1, np.int32)
+    seeds[tuple(centres[inside].T)] = inside
+    if not len(inside):
+        return seeds + 1
+    spacing, ndim = np.array(frame.spacing), len(shape)
+    size = np.full(len(centres), seeds.size / len(centres) / 3**ndim) if frame.size is None else frame.size
+    radius = (size * spacing.prod() / (np.pi * (ndim + 1) / 3)) ** (1 / ndim)
+    distance, nearest = ndimage.distance_transform_edt(seeds < 0, spacing, return_indices=True)
+    row = seeds[tuple(nearest)]
+    # A table's labels may be 0 or negative, so the discs are numbered by row.
+    return np.where(distance <= radius[row], row + 1, 0)
+
+
+def describe_cells(
+    cells: Any,
+    *,
+    images: Any = None,
+    resnet: bool = False,
+    resnet_weights: str | Path | None = None,
+    spacing: Sequence[float] | None = None,
+    threads: int | None = None,
+    progress: bool = False,
+) -> pd.DataFrame:
+    """One row a cell: frame, label, (z,) y, x, then its shape and, with `images`, each channel's texture.
+
+    `cells` are label images or ROI sets, as for `link_sections`. `resnet` adds ResNet-50's features.
+    """
+    frames = open_frames(cells, images=images, spacing=spacing)
+    if not has_looks(frames):
+        raise InputError("a table of positions holds no shapes: give label images or ROI sets, or add images")
+    if resnet and frames.images is None:
+        raise InputError("ResNet-50 reads the images: give them with --images")
+    describer = Describer(Crop() if resnet else None, resnet_weights)
+
+    def rows(index: int) -> pd.DataFrame:
+        frame, mask = read_with_mask(frames, index)
+        place = frame.cells.assign(frame=frame.number).filter(["frame", "label", "z", "y", "x"])
+        return place.join(describer(frame, mask, frame.image).reset_index(drop=True))
+
+    tables = thread_map(rows, range(len(frames)), threads)
+    table = pd.concat(progress_bar(tables, len(frames), "Describing", progress), ignore_index=True)
+    if table.empty:
+        raise InputError("the input holds no cells to describe")
+    return table

@@ -1,0 +1,1 @@
+"""From frames to tracks: `link_sections` and `link_timelapse`."""

@@ -1,0 +1,71 @@
+"""The work on one pair of sections. Threads, Dask workers and resumed runs all call `link_pair`."""
+
+import math
+
+import numpy as np
+
+from cellweave.engine import Cells, Match, match
+from cellweave.io.images.masks import MaskPlane
+from cellweave.io.store import Record
+
+# Cells that cover this share of their tissue are packed, and are shaped by their neighbours.
+_PACKED = 0.55
+# The centroids have failed if fewer than this share of the smaller section's cells have a likely partner.
+_POORLY_LINKED = 0.25
+_MOST_PIXELS = 1 << 26
+
+
+def link_pair(
+    source: Cells,
+    target: Cells,
+    prior: np.ndarray | None,
+    masks: tuple[MaskPlane, MaskPlane] | None,
+    pixel_area: float,
+    *,
+    threads: int | None = None,
+) -> Record:
+    """Links by centroids. Masks are read again only where those are a poor guide."""
+    found = match(source, target, prior=prior, threads=threads)
+    if masks is not None and len(source) and len(target):
+        packed = min(_coverage(source), _coverage(target)) * pixel_area > _PACKED
+        if packed or found.probability.sum() < _POORLY_LINKED * min(len(source), len(target)):
+            found = _with_masks(found, masks, packed)
+    fitted = {
+        "names": np.array(list(found.parameters), str),
+        "values": np.array(list(found.parameters.values())),
+    }
+    rows = {"source": found.source.astype(np.int32), "target": found.target.astype(np.int32)}
+    return {**rows, "probability": found.probability, **fitted}
+
+
+def as_match(record: Record) -> Match:
+    parameters = dict(zip(record["names"].tolist(), record["values"].tolist(), strict=True))
+    return Match(record["source"], record["target"], record["probability"], parameters)
+
+
+def _coverage(cells: Cells) -> float:
+    """The cells' area over that of the rectangle with the same second moments, whichever way it is turned."""
+    if cells.size is None or len(cells) < 4:
+        return 0.0
+    tissue = 12 * math.sqrt(max(np.linalg.det(np.cov(cells.points.T, aweights=cells.size, ddof=0)), 0))
+    return cells.size.sum() / tissue if tissue else 0.0
+
+
+def _with_masks(found: Match, masks: tuple[MaskPlane, MaskPlane], packed: bool) -> Match:
+    from cellweave.features.packed.footprints import take_footprints
+    from cellweave.pipeline.linking.mask_links import link_masks
+
+    if max(math.prod(mask.extent) for mask in masks) > _MOST_PIXELS:
+        return found
+    source, target = (take_footprints(mask.read()) for mask in masks)
+    # A section's table is in order of label.
+    ours, theirs = np.argsort(source.label), np.argsort(target.label)
+    order = np.argsort(ours[found.source])
+    given = Match(ours[found.source][order], theirs[found.target][order], found.probability[order])
+    links = link_masks(source, target, given, packed)
+    if links is None or not len(links.source):
+        return found
+    first, second = np.argsort(ours)[links.source], np.argsort(theirs)[links.target]
+    order = np.argsort(first)
+    parameters = found.parameters | {"confidence": 1.0, "mask_overlap": float(np.median(links.overlap))}
+    return Match(first[order], second[order], links.probability[order], parameters)

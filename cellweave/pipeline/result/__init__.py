@@ -1,0 +1,1 @@
+"""`Tracks`, the result of a run, and the masks behind it."""

@@ -1,0 +1,118 @@
+"""The masks behind a result, read again and checked against it."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from cellweave._runtime import thread_map
+from cellweave.errors import InputError
+from cellweave.features.measure import Regions, measure
+from cellweave.io.images.masks import MaskPlane, open_masks
+from cellweave.io.paths import Ordered, describe_files
+from cellweave.io.rois import RoiMasks
+from cellweave.pipeline.inputs.frames import frame_positions
+from cellweave.pipeline.inputs.measuring import measure_plane
+
+if TYPE_CHECKING:
+    from cellweave.pipeline.result.tracks import Tracks
+
+
+class ResultMasks:
+    """Label images for `tracks`: those given, or else the run's own if they are unchanged."""
+
+    def __init__(self, tracks: "Tracks", masks: Any = None) -> None:
+        self._cells, kind = tracks.cells, tracks.run.get("input_kind")
+        self.measured, self.outlined = kind == "masks", kind == "rois" and masks is None
+        self._masks: Any
+        if masks is not None:
+            self._masks = open_masks(masks)
+        elif has_stored_masks(tracks):
+            files = unchanged_files(tracks, "inputs")
+            self._masks = open_masks(files) if self.measured else RoiMasks(files)
+        else:
+            raise InputError(
+                "this needs the cells' masks, and the run read no mask files: give them with --masks"
+            )
+        self.paths: list[Path] = self._masks.paths
+        if self._masks.ndim != len(tracks.axes):
+            raise InputError(f"the masks are {self._masks.ndim}D, but the cells are {len(tracks.axes)}D")
+        positions = np.array(frame_positions(tracks.frames, len(self._masks), "masks", exact=kind != "table"))
+        self.index: list[int] = positions.tolist()  # each frame's place in the sequence of masks
+        self.extents: dict[int, tuple[int, ...]] = {}
+        # Each cell's place in the sequence of masks.
+        self.position = positions[np.searchsorted(tracks.frames, self._cells["frame"])]
+
+    def __len__(self) -> int:
+        return len(self._masks)
+
+    def rows(self, index: int) -> slice:
+        """The cells that are in mask `index`."""
+        return slice(*np.searchsorted(self.position, [index, index + 1]))
+
+    def plane(self, index: int) -> MaskPlane:
+        return open_masks([self._masks[index]]).plane(0) if self.outlined else self._masks.plane(index)
+
+    def painted(self, index: int, values: np.ndarray) -> np.ndarray:
+        """Mask `index` with each cell set to its entry in `values`, which has one for every cell."""
+        mask, rows = self._masks[index], self.rows(index)
+        self._check(measure(mask), index)
+        return relabel(mask, self._cells["label"].to_numpy()[rows], values[rows])
+
+    def centroids(self) -> np.ndarray:
+        """Each cell's position in its mask's pixels. This checks every mask, and fills `extents`."""
+
+        def locate(index: int) -> np.ndarray:
+            mask, cells = self.plane(index), self._cells.iloc[self.rows(index)]
+            self.extents[index] = mask.extent
+            if self.outlined:
+                return cells[["y", "x"]].to_numpy(np.float64) - 0.5
+            regions = measure_plane(mask)
+            self._check(regions, index)
+            return regions.centroid[np.searchsorted(regions.label, cells["label"])]
+
+        return np.concatenate(list(thread_map(locate, self.index)))
+
+    def _check(self, regions: Regions, index: int) -> None:
+        cells, where = self._cells.iloc[self.rows(index)], self._masks.where(index)
+        labels = cells["label"].to_numpy()
+        missing = np.setdiff1d(labels, regions.label, assume_unique=True)
+        if len(missing):
+            raise InputError(f"{where} does not match the result: it has no label {missing[0]}")
+        if not self.measured:
+            return
+        changed = np.setdiff1d(regions.label, labels, assume_unique=True)
+        if not len(changed):
+            recorded = cells[[*"zyx"[-regions.ndim :], "area"]].to_numpy(np.float64)
+            same = np.isclose(np.column_stack([regions.centroid, regions.area]), recorded, rtol=1e-9)
+            changed = labels[~same.all(axis=1)]
+        if len(changed):
+            raise InputError(f"{where} has changed since the run, at label {changed[0]}: link again")
+
+
+def has_stored_masks(tracks: "Tracks") -> bool:
+    return tracks.run.get("input_kind") in ("masks", "rois") and bool(tracks.run.get("inputs"))
+
+
+def unchanged_files(tracks: "Tracks", key: str) -> list[Path]:
+    """The run's "inputs" or "images"."""
+    files = Ordered(Path(record["path"]) for record in tracks.run[key])
+    for file, record in zip(files, tracks.run[key], strict=True):
+        if not file.exists():
+            what = "masks" if key == "inputs" else key
+            raise InputError(f"{file}, which the run read, is gone: give the {what}' new place with --{what}")
+        if describe_files([file])[0]["sha256"] != record["sha256"]:
+            raise InputError(f"{file} has changed since the run: link again")
+    return files
+
+
+def relabel(mask: np.ndarray, labels: Any, values: np.ndarray) -> np.ndarray:
+    """Replace each of `labels` by its value, and any other by 0. Each run of pixels is looked up once."""
+    flat = mask.reshape(-1)
+    starts = np.concatenate([[0], np.flatnonzero(flat[1:] != flat[:-1]) + 1])
+    found = (labels if isinstance(labels, pd.Index) else pd.Index(labels)).get_indexer(
+        flat[starts].astype(np.int64)
+    )
+    runs = np.append(values, values.dtype.type(0))[found]
+    return np.repeat(runs, np.diff(starts, append=len(flat))).reshape(mask.shape)

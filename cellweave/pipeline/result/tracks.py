@@ -1,0 +1,164 @@
+"""The result of a run."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from cellweave.errors import InputError
+from cellweave.io.atomic import output_folder
+from cellweave.io.paths import PathLike
+from cellweave.io.results import LINK_COLUMNS, read_result, write_result
+from cellweave.io.tables.columns import cell_order, unclashed
+from cellweave.pipeline.result.forest import Forest, grow_forest, link_rows
+from cellweave.report import write_report
+
+if TYPE_CHECKING:
+    import networkx
+
+_IDS = ("track_id", "lineage_id")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Tracks:
+    """Cells, the links between them and the record of the run. Make one with `from_links` or `load`."""
+
+    cells: pd.DataFrame
+    links: pd.DataFrame
+    run: dict[str, Any]
+    source: np.ndarray  # each link's rows in `cells`
+    target: np.ndarray
+    forest: Forest
+
+    @classmethod
+    def from_links(cls, cells: pd.DataFrame, links: pd.DataFrame, run: dict[str, Any]) -> "Tracks":
+        """Number the tracks and lineages that `links` make of `cells`, and put both tables in order."""
+        order = cell_order(cells["frame"].to_numpy(), cells["label"].to_numpy())
+        cells = (cells if order is None else cells.take(order)).reset_index(drop=True)
+        links = links[LINK_COLUMNS].astype(
+            dict.fromkeys(LINK_COLUMNS, np.int64) | {"probability": np.float64}
+        )
+        source, target = link_rows(cells, links)
+        if (order := cell_order(source, target)) is not None:
+            links, source, target = links.take(order), source[order], target[order]
+        forest = grow_forest(cells, source, target)
+        columns = {name: cells[name] for name in ("frame", "label", "z", "y", "x") if name in cells}
+        columns["area"] = cells["area"] if "area" in cells else np.full(len(cells), np.nan)
+        others = [name for name in cells.columns if name not in columns]
+        columns |= dict(zip(_IDS, (forest.track, forest.lineage), strict=True))
+        columns |= {new: cells[name] for name, new in zip(others, unclashed(others, _IDS), strict=True)}
+        return cls(
+            pd.DataFrame(columns, copy=False), links.reset_index(drop=True), run, source, target, forest
+        )
+
+    @classmethod
+    def load(cls, folder: PathLike) -> "Tracks":
+        """Open a result folder."""
+        cells, links, run = read_result(Path(folder))
+        return cls.from_links(cells.drop(columns=list(_IDS), errors="ignore"), links, run)
+
+    def save(self, folder: PathLike, *, threads: int | None = None) -> None:
+        """Write the result folder. It replaces an earlier result and nothing else."""
+        inputs = [file["path"] for file in self.run.get("inputs", []) + self.run.get("images", [])]
+        with output_folder(folder, "result", inputs) as stage:
+            self.write(stage, threads=threads)
+
+    def write(self, stage: Path, *, threads: int | None = None) -> None:
+        """Write the five files into a folder from `output_folder`, to which the caller may add its own."""
+        write_result(
+            stage, {"cells": self.cells, "links": self.links, "tracks": self.tracks}, self.run, threads
+        )
+        write_report(self, stage / "report.html")
+
+    def export(
+        self, format: str, path: PathLike, *, masks: Any = None, progress: bool = False, **options: Any
+    ) -> None:
+        """Write "ctc", "geff", "trackmate" or "zarr". `masks` stands in for the run's own label images.
+
+        "zarr" also takes `images`, and `reconstruct`'s sheet, thickness, pixel_size, align and branches.
+        """
+        from cellweave.pipeline.exports.formats import EXPORTS
+
+        if format not in EXPORTS:
+            raise InputError(f"unknown format {format!r}; the formats are {', '.join(EXPORTS)}")
+        if options and format != "zarr":
+            raise InputError(f"only the format zarr takes the option {next(iter(options))!r}")
+        EXPORTS[format](self, Path(path), masks, progress, **options)
+
+    def to_networkx(self) -> "networkx.DiGraph":
+        """Nodes are (frame, label) with the columns of `cells`. Edges point forward, with a probability."""
+        import networkx
+
+        nodes = list(zip(self.cells["frame"].tolist(), self.cells["label"].tolist(), strict=True))
+        graph = networkx.DiGraph()
+        graph.add_nodes_from(zip(nodes, self.cells.to_dict("records"), strict=True))
+        links = zip(
+            self.source.tolist(), self.target.tolist(), self.links["probability"].tolist(), strict=True
+        )
+        graph.add_weighted_edges_from(((nodes[a], nodes[b], p) for a, b, p in links), weight="probability")
+        return graph
+
+    def to_napari(self) -> tuple[np.ndarray, dict[str, Any]]:
+        """The data and options of a tracks layer: `viewer.add_tracks(data, **options)`."""
+        order = np.argsort(self.forest.track, kind="stable")
+        probability = np.ones(len(order))
+        probability[self.target] = self.links["probability"]
+        daughters = self.tracks.loc[self.tracks["parent_track_id"] > 0, ["track_id", "parent_track_id"]]
+        options = {
+            "graph": {track: [parent] for track, parent in daughters.to_numpy().tolist()},
+            "features": {"lineage_id": self.forest.lineage[order], "probability": probability[order]},
+            "scale": (1.0, *self.spacing),
+        }
+        return self.cells[["track_id", "frame", *self.axes]].to_numpy(np.float64)[order], options
+
+    @property
+    def axes(self) -> list[str]:
+        return [axis for axis in "zyx" if axis in self.cells]
+
+    @cached_property
+    def frames(self) -> list[int]:
+        """Every frame's number, with the frames that hold no cells."""
+        return sorted({*self.run.get("frames", ()), *self.cells["frame"].unique().tolist()})
+
+    @property
+    def spacing(self) -> tuple[float, ...]:
+        return tuple(self.run.get("spacing") or [1.0] * len(self.axes))
+
+    @cached_property
+    def tracks(self) -> pd.DataFrame:
+        """One row a track, as in tracks.csv."""
+        previous, track, lineage, first = self.forest
+        frames, row = self.cells["frame"].to_numpy(), track - 1
+        last = np.zeros(len(first), np.int64)
+        np.maximum.at(last, row, np.arange(len(row)))
+        lowest = np.full(len(first), np.nan)
+        np.fmin.at(lowest, row[self.target], self.links["probability"].to_numpy())
+        columns = {
+            "track_id": track[first],
+            "lineage_id": lineage[first],
+            "parent_track_id": np.where(previous[first] < 0, 0, track[previous[first]]),
+            "first_frame": frames[first],
+            "last_frame": frames[last],
+            "cell_count": np.bincount(row),
+            "min_probability": lowest,
+        }
+        return pd.DataFrame(columns | dict(self._means(row)), copy=False)
+
+    def _means(self, row: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
+        for name, column in self.cells.items():
+            if name not in ("frame", "label", *_IDS) and column.dtype.kind in "iuf":
+                values = column.to_numpy(np.float64, na_value=np.nan)
+                known = ~np.isnan(values)
+                with np.errstate(invalid="ignore"):
+                    yield (
+                        f"mean_{name}",
+                        np.bincount(row, np.where(known, values, 0)) / np.bincount(row, known),
+                    )
+
+    def __repr__(self) -> str:
+        cells, links, tracks = len(self.cells), len(self.links), len(self.forest.first)
+        return f"<Tracks: {cells:,} cells, {links:,} links, {tracks:,} tracks>"

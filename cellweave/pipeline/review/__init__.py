@@ -1,0 +1,1 @@
+"""Going over a result again: corrections, and the engine's profile."""

@@ -1,0 +1,128 @@
+"""Time, memory and counts for each stage of the engine.
+
+Tracing memory slows the code that it watches, so the work is done once for times and once for memory.
+"""
+
+import json
+import time
+import tracemalloc
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import pairwise
+from typing import TYPE_CHECKING, Any
+
+from cellweave._runtime import thread_count
+from cellweave.engine import Cells, match
+from cellweave.engine.matching import Observer
+
+if TYPE_CHECKING:
+    from cellweave.pipeline.result.tracks import Tracks
+
+FORMAT_VERSION = 1
+# These say how well a stage converged, so over several calls the worst counts. All others add up.
+_WORST = ("rounds", "last_change", "gap")
+
+Job = Callable[[Observer], Any]
+
+
+@dataclass
+class Stage:
+    calls: int = 0
+    seconds: float = 0.0
+    peak_bytes: int = 0  # held by Python and NumPy, beyond what was held as the job began
+    counts: dict[str, float] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Profile:
+    """`print` gives a table."""
+
+    stages: dict[str, Stage]
+    threads: int
+    run_seconds: dict[str, float] = field(default_factory=dict)  # the steps of the run that was profiled
+
+    def to_json(self) -> str:
+        stages = [{"name": name, **vars(stage)} for name, stage in self.stages.items()]
+        record = {"format_version": FORMAT_VERSION, "threads": self.threads, "stages": stages}
+        record["run_seconds"] = self.run_seconds
+        return json.dumps(record, indent=1, default=lambda number: number.item()) + "\n"
+
+    def __str__(self) -> str:
+        total = sum(stage.seconds for stage in self.stages.values())
+        lines = [f"{'stage':<18}{'calls':>6}{'ms':>11}{'share':>7}{'peak MB':>9}  counts"]
+        for name, stage in self.stages.items():
+            counts = ", ".join(
+                f"{key} {value:{'.3g' if isinstance(value, float) else ','}}"
+                for key, value in stage.counts.items()
+            )
+            figures = (
+                f"{stage.seconds * 1e3:>11,.2f}{stage.seconds / total:>7.0%}{stage.peak_bytes / 1e6:>9,.2f}"
+            )
+            lines.append(f"{name:<18}{stage.calls:>6}{figures}  {counts}".rstrip())
+        lines.append(f"{'engine':<24}{total * 1e3:>11,.2f}")
+        lines += [
+            f"{'run: ' + name:<24}{seconds * 1e3:>11,.2f}" for name, seconds in self.run_seconds.items()
+        ]
+        return "\n".join(lines)
+
+
+def profile_match(source: Cells, target: Cells, **options: Any) -> Profile:
+    """Profile `match(source, target, **options)`, after one untimed call that loads the compiled code."""
+    return _profile(
+        [lambda observer: match(source, target, on_stage=observer, **options)], options.get("threads")
+    )
+
+
+def profile_run(tracks: "Tracks", threads: int | None = None) -> Profile:
+    """Profile the engine on a result's positions and sizes: a whole time-lapse, or each pair in turn."""
+    from cellweave.engine.motion.lineage import track
+    from cellweave.pipeline.result.frame_cells import FrameCells
+
+    def pair(source: Cells, target: Cells) -> Job:
+        return lambda observer: match(source, target, threads=threads, on_stage=observer)
+
+    stack = FrameCells.of(tracks)
+    if tracks.run.get("mode") == "timelapse":
+        snapshots = stack.snapshots(range(len(stack)))
+        jobs: list[Job] = [lambda observer: track(snapshots, threads=threads, on_stage=observer)]
+    else:
+        jobs = [pair(*cells) for cells in pairwise(map(stack.cells, range(len(stack))))]
+    return replace(_profile(jobs, threads), run_seconds=dict(tracks.run.get("timings", {})))
+
+
+def _profile(jobs: Sequence[Job], threads: int | None) -> Profile:
+    stages: dict[str, Stage] = {}
+    for job in jobs[:1]:
+        job(lambda *_: None)
+    for measure in _time, _trace:
+        for job in jobs:
+            measure(job, stages)
+    return Profile(stages, thread_count(threads))
+
+
+def _time(job: Job, stages: dict[str, Stage]) -> None:
+    ends: list[tuple[str, dict[str, float], float]] = [("", {}, time.perf_counter())]
+    job(lambda name, counts: ends.append((name, counts, time.perf_counter())))
+    for (_, _, start), (name, counts, end) in pairwise(ends):
+        stage = stages.setdefault(name, Stage())
+        stage.calls += 1
+        stage.seconds += end - start
+        for key, value in counts.items():
+            before = stage.counts.get(key, 0)
+            stage.counts[key] = max(value, before) if key in _WORST else before + value
+
+
+def _trace(job: Job, stages: dict[str, Stage]) -> None:
+    def observe(name: str, _: dict[str, float]) -> None:
+        stages[name].peak_bytes = max(stages[name].peak_bytes, tracemalloc.get_traced_memory()[1] - held)
+        tracemalloc.reset_peak()
+
+    was_tracing = tracemalloc.is_tracing()
+    tracemalloc.start()
+    try:
+        held = tracemalloc.get_traced_memory()[0]
+        tracemalloc.reset_peak()
+        job(observe)
+    finally:
+        if not was_tracing:
+            tracemalloc.stop()

@@ -1,0 +1,1 @@
+"""`register` and its result, which can be a prior for linking."""

@@ -1,0 +1,150 @@
+"""`Registration`, the result of `register`, and its folder."""
+
+import json
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from cellweave._runtime import thread_map
+from cellweave._version import __version__
+from cellweave.errors import InputError
+from cellweave.io.atomic import output_folder
+from cellweave.io.images.masks import Masks
+from cellweave.io.images.sequence import Images
+from cellweave.io.paths import describe_files, reading
+from cellweave.io.tables.columns import frame_column, numbers, refuse, require_column, unclashed
+from cellweave.io.tables.files import write_table
+from cellweave.pipeline.warps.pictures import write_comparison, write_stack
+from cellweave.transforms import Transform
+
+FORMAT_VERSION = 1
+
+
+def read_points(table: pd.DataFrame, count: int, where: object) -> tuple[np.ndarray, np.ndarray, list[str]]:
+    """Each row's frame among `count` and its position, and the names of the y and x columns."""
+    name = frame_column(table) or require_column(table, "frame", where)
+    frames, axes = (
+        numbers(table, name, where, whole=True),
+        [require_column(table, axis, where) for axis in "yx"],
+    )
+    # Frames count from 0, unless the table plainly counts from 1.
+    if len(frames) and frames.min() == 1 and frames.max() == count and len(np.unique(frames)) == count:
+        frames = frames - 1
+    refuse(table, name, where, (frames < 0) | (frames >= count), f"a frame from 0 to {count - 1}")
+    return frames, np.column_stack([numbers(table, axis, where) for axis in axes]), axes
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Registration:
+    """One entry a frame in each list. `transforms[i]` carries frame i into the reference, in pixels."""
+
+    transforms: list[Transform]
+    problems: list[str]  # why a frame is not aligned, or ""
+    folded: list[float]  # the share of the reference's pixels, or of its mask, where the map folds
+    shapes: list[tuple[int, ...]]
+    reference: int
+    run: dict[str, Any] = field(default_factory=dict)
+    images: Images | None = None
+    masks: Masks | None = None
+    model: bytes | None = None  # the trained network, as a safetensors file
+
+    def __repr__(self) -> str:
+        return f"Registration({sum(self.aligned)} of {len(self.aligned)} frames aligned)"
+
+    @property
+    def aligned(self) -> list[bool]:
+        return [not problem for problem in self.problems]
+
+    def image(self, index: int) -> np.ndarray:
+        """A frame on the reference's pixels, channels last. One that is not aligned comes out as zeros."""
+        if self.images is None:
+            raise InputError("a loaded registration has no images: use transforms[i].apply_to_image")
+        moved = self.transforms[index].apply_to_image(self.images[index], self.shapes[self.reference])
+        return np.zeros_like(moved) if self.problems[index] else moved
+
+    def carry(self, points: pd.DataFrame) -> pd.DataFrame:
+        """A table with frame, y and x, carried into the reference. Rows and other columns stay as they are.
+
+        Points in a frame that failed are only guesses. If there are any, a column `aligned` marks them.
+        """
+        frames, positions, axes = read_points(points, len(self.transforms), "the points table")
+        for frame, rows in pd.Series(frames).groupby(frames).indices.items():
+            positions[rows] = self.transforms[frame](positions[rows])
+        carried = points.assign(**dict(zip(axes, positions.T, strict=True)))
+        aligned = np.array(self.aligned)[frames]
+        if not aligned.all():
+            carried = carried.set_axis(unclashed(list(carried.columns), ["aligned"]), axis=1).assign(
+                aligned=aligned
+            )
+        return carried
+
+    def save(
+        self, folder: str | Path, *, points: pd.DataFrame | None = None, threads: int | None = None
+    ) -> None:
+        """Write the transforms, the record, and whatever there is of images, masks, points and network."""
+        paths = [path for source in (self.images, self.masks) if source is not None for path in source.paths]
+        with output_folder(folder, "registration", paths) as stage:
+            (stage / "transforms").mkdir()
+            for index, transform in enumerate(self.transforms):
+                transform.save(stage / "transforms" / f"{index:04}.npz")
+            (stage / "registration.json").write_text(json.dumps(self._record(paths), indent=1) + "\n")
+            if points is not None:
+                write_table(self.carry(points), stage / "points.csv")
+            if self.model is not None:
+                (stage / "network.safetensors").write_bytes(self.model)
+            if self.images is not None:
+                self._write_images(stage, self.images, threads)
+
+    def _write_images(self, stage: Path, images: Images, threads: int | None) -> None:
+        frames, shape = range(len(images)), self.shapes[self.reference]
+        write_stack(stage / "registered.tif", images, thread_map(self.image, frames, threads), self.reference)
+        if (masks := self.masks) is not None:
+            moved = (self.transforms[i].apply_to_labels(masks[i], shape) * self.aligned[i] for i in frames)
+            write_stack(stage / "registered_masks.tif", masks, moved, self.reference)
+        write_comparison(stage / "before_after.png", images, self.transforms, self.aligned, self.reference)
+
+    def _record(self, paths: list[Path]) -> dict[str, Any]:
+        frames = [
+            {
+                "frame": index,
+                "aligned": not problem,
+                "problem": problem,
+                "folded_share": folded,
+                "shape": shape,
+            }
+            for index, (problem, folded, shape) in enumerate(
+                zip(self.problems, self.folded, self.shapes, strict=True)
+            )
+        ]
+        run = self.run | ({"inputs": describe_files(paths)} if paths else {})
+        versions = {"format_version": FORMAT_VERSION, "cellweave_version": __version__}
+        return versions | {"reference": self.reference, "run": run, "frames": frames}
+
+    @classmethod
+    def load(cls, folder: str | Path) -> "Registration":
+        """Read a folder that `save` wrote. The images are not opened again."""
+        path = Path(folder) / "registration.json"
+        if not path.is_file():
+            raise InputError(
+                f"{folder} is not a folder from `cellweave register`: it has no registration.json"
+            )
+        with reading(path, "the record of a registration"):
+            record = json.loads(path.read_bytes())
+            if record["format_version"] > FORMAT_VERSION:
+                raise InputError(
+                    f"{path} has format version {record['format_version']}: upgrade Cellweave to open it"
+                )
+            frames = record["frames"]
+            return cls(
+                transforms=[
+                    Transform.load(path.parent / "transforms" / f"{i:04}.npz") for i in range(len(frames))
+                ],
+                problems=[frame["problem"] for frame in frames],
+                folded=[frame["folded_share"] for frame in frames],
+                shapes=[tuple(frame["shape"]) for frame in frames],
+                reference=record["reference"],
+                run=record["run"],
+            )
