@@ -1,5 +1,7 @@
 """Errors that a user can put right. The command line prints them without a traceback."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib.util import find_spec
 
 
@@ -19,3 +21,22 @@ def require_extra(extra: str, *modules: str) -> None:
                 f"this needs {module}, which is not installed: "
                 f"in Cellweave's source folder, run pip install '.[{extra}]'"
             )
+
+
+@contextmanager
+def reading(path: object, what: str) -> Iterator[None]:
+    """Name the file when a decoder fails. Decoders raise all manner of errors on damaged files."""
+    try:
+        yield
+    except (InputError, PermissionError, ImportError):
+        raise
+    except FileNotFoundError as error:
+        raise InputError(f"{error.filename or path} does not exist") from error
+    except Exception as error:
+        reason = str(error)[:200] or type(error).__name__
+        raise InputError(f"{path} is truncated, damaged or not {what}: {reason}") from error
+
+
+def check_format(path: object, version: int, newest: int) -> None:
+    if version > newest:
+        raise InputError(f"{path} has format version {version}: upgrade Cellweave to open it")

@@ -8,7 +8,6 @@ import pandas as pd
 
 from cellweave.adapters.table import Mode, as_cells, link_cells
 from cellweave.errors import InputError
-from cellweave.pipeline.result.frame_cells import FrameCells
 from cellweave.transforms import fit_transform
 
 
@@ -35,7 +34,7 @@ def align(
     tracks = link_cells(as_cells(table, coordinate_cols, frame_col, size_col), mode, threads)
     if tracks.links.empty:
         raise InputError("no cells could be linked, so there is nothing to align the frames by")
-    stack, points = FrameCells.of(tracks), tracks.cells[["y", "x"]].to_numpy(np.float64, copy=True)
+    stack, points = tracks.by_frame, tracks.cells[["y", "x"]].to_numpy(np.float64, copy=True)
     previous, weight = tracks.forest.previous, np.zeros(len(points))
     weight[tracks.target] = tracks.links["probability"]
     for begin, end in zip(stack.start[1:-1], stack.start[2:], strict=True):

@@ -1,7 +1,6 @@
 """Our candidate links and their probabilities, as the graph that motile solves."""
 
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import networkx
 import numpy as np
@@ -9,8 +8,9 @@ import pandas as pd
 
 from cellweave._runtime import thread_map
 from cellweave.adapters.table import Mode, as_cells, check_mode
-from cellweave.engine import match
-from cellweave.pipeline.result.frame_cells import FrameCells
+from cellweave.engine import Links, match
+from cellweave.engine.motion.lineage import track
+from cellweave.pipeline.inputs.frame_cells import FrameCells
 
 # Keeps costs finite, and within a range that the host's own costs can outweigh.
 _LEAST_DOUBT = 1e-6
@@ -36,25 +36,22 @@ def candidate_graph(
     nodes = zip(rows.tolist(), cells["frame"].tolist(), cells[axes].to_numpy().tolist(), strict=True)
     graph.add_nodes_from((row, {"t": time, "position": position}) for row, time, position in nodes)
     frames = FrameCells(cells, cells["frame"].unique().tolist())
-    for source, target, probability in _candidates(frames, mode, threads):
-        chance = probability.clip(_LEAST_DOUBT, 1 - _LEAST_DOUBT)
-        columns = rows[source], rows[target], probability, np.log((1 - chance) / chance)
-        edges = zip(*(column.tolist() for column in columns), strict=True)
-        graph.add_edges_from((a, b, {"probability": p, "cost": cost}) for a, b, p, cost in edges)
+    links = _candidates(frames, mode, threads)
+    chance = links.probability.clip(_LEAST_DOUBT, 1 - _LEAST_DOUBT)
+    columns = rows[links.source], rows[links.target], links.probability, np.log((1 - chance) / chance)
+    edges = zip(*(column.tolist() for column in columns), strict=True)
+    graph.add_edges_from((a, b, {"probability": p, "cost": cost}) for a, b, p, cost in edges)
     return graph
 
 
-def _candidates(frames: FrameCells, mode: Mode, threads: int | None) -> Iterator[Any]:
-    """Sources, targets and probabilities, with cells numbered through all frames."""
-    if mode == "timelapse":
-        from cellweave.engine.motion.lineage import track
+def _candidates(frames: FrameCells, mode: Mode, threads: int | None) -> Links:
+    """With cells numbered through all frames."""
 
-        yield track(frames.snapshots(range(len(frames))), keep_candidates=True, threads=threads).candidates
-        return
+    def pair(index: int) -> Links:
+        found = match(frames.cells(index), frames.cells(index + 1), keep_candidates=True, threads=threads)
+        return (found.candidates or found).shifted(*frames.start[index : index + 2])
 
-    def pair(index: int) -> Any:
-        source, target = frames.cells(index), frames.cells(index + 1)
-        found: Any = match(source, target, keep_candidates=True, threads=threads).candidates
-        return found.source + frames.start[index], found.target + frames.start[index + 1], found.probability
-
-    yield from thread_map(pair, range(len(frames) - 1), threads)
+    if mode == "sections":
+        return Links.join(thread_map(pair, range(len(frames) - 1), threads))
+    lineage = track(frames.snapshots(range(len(frames))), keep_candidates=True, threads=threads)
+    return lineage.candidates or lineage

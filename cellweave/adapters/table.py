@@ -8,6 +8,8 @@ import pandas as pd
 
 from cellweave.errors import InputError
 from cellweave.io.tables.columns import numbers
+from cellweave.pipeline.linking.sections import link_sections
+from cellweave.pipeline.linking.timelapse import link_timelapse
 from cellweave.pipeline.result.tracks import Tracks
 
 Mode = Literal["timelapse", "sections"]
@@ -32,8 +34,6 @@ def check_mode(mode: Any) -> None:
 
 
 def link_cells(cells: pd.DataFrame, mode: Mode, threads: int | None) -> Tracks:
-    from cellweave.pipeline.linking.sections import link_sections
-    from cellweave.pipeline.linking.timelapse import link_timelapse
 
     check_mode(mode)
     return (link_sections if mode == "sections" else link_timelapse)(cells, threads=threads)

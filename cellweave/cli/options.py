@@ -10,9 +10,9 @@ def add_output(
     parser.add_argument("-o", "--output", type=Path, required=True, metavar=metavar, help=what)
 
 
-def add_images(parser: argparse.ArgumentParser, required: bool = False) -> None:
+def add_images(parser: argparse.ArgumentParser) -> None:
     what = "intensity images, one a frame: a stack, files or a folder"
-    parser.add_argument("--images", type=Path, nargs="+", required=required, metavar="PATH", help=what)
+    parser.add_argument("--images", type=Path, nargs="+", metavar="PATH", help=what)
 
 
 def add_result(parser: argparse.ArgumentParser) -> None:

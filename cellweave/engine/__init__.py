@@ -5,6 +5,7 @@ and timed alone, and are free to change.
 """
 
 from cellweave.engine.cells import Cells
-from cellweave.engine.matching import Links, Match, match
+from cellweave.engine.links import Links, Match
+from cellweave.engine.matching import match
 
 __all__ = ["Cells", "Links", "Match", "match"]

@@ -5,6 +5,7 @@ takes at most one. Triplets reward the combinations that keep their shape. Messa
 so a round needs no logarithm.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -62,33 +63,42 @@ def propagate(
     return Beliefs(messages.probability, division_probability, np.log(messages.from_triplets), done, change)
 
 
-def cap_by_swaps(candidates: Candidates, chosen: np.ndarray, probability: Floats) -> None:
-    """Lower, in place, the probability of chosen links whose cells could as well swap partners.
+def soften_swaps(candidates: Candidates, probability: Floats) -> None:
+    """Give two cells that could trade targets their exact odds of doing so, in place.
 
-    Messages that circle such a loop of four count the same evidence in every round.
+    Around so short a loop, messages count the same evidence once a round, and end up certain.
     """
-    _cap_by_swaps(candidates, chosen, np.full((candidates.target_count, 2), -1, np.int32), probability)
+    _soften_swaps(candidates, np.full(candidates.target_count, -1, np.int64), candidates.source, probability)
 
 
 @kernel
-def _cap_by_swaps(candidates: Candidates, chosen: np.ndarray, taken: np.ndarray, probability: Floats) -> None:
+def _soften_swaps(candidates: Candidates, owner: np.ndarray, source: np.ndarray, probability: Floats) -> None:
     start, target, score = candidates.start, candidates.target, candidates.score
-    for cell in range(len(start) - 1):
-        for link in range(start[cell], start[cell + 1]):
-            if chosen[link]:
-                taken[target[link], 0], taken[target[link], 1] = cell, link
-    for goal in range(len(taken)):
-        cell, link, odds = taken[goal, 0], taken[goal, 1], 0.0
-        if cell < 0:
+    for link in range(len(probability)):
+        if probability[link] > 0.3 and (
+            owner[target[link]] < 0 or probability[link] > probability[owner[target[link]]]
+        ):
+            owner[target[link]] = link
+    for mine in owner:
+        if mine < 0:
             continue
-        for instead in range(start[cell], start[cell + 1]):
-            other, other_link = taken[target[instead], 0], taken[target[instead], 1]
-            if other < 0 or other == cell:
+        for taken in range(start[source[mine]], start[source[mine] + 1]):
+            theirs = owner[target[taken]]
+            if theirs < 0 or source[theirs] <= source[mine]:
                 continue
-            for back in range(start[other], start[other + 1]):
-                if target[back] == goal:
-                    odds += np.exp(score[instead] + score[back] - score[link] - score[other_link])
-        probability[link] = min(probability[link], 1.0 / (1.0 + odds))
+            for given in range(start[source[theirs]], start[source[theirs] + 1]):
+                if target[given] == target[mine]:
+                    odds = math.exp(score[mine] + score[theirs] - score[taken] - score[given])
+                    traded = min(probability[taken], probability[given])
+                    shift = (min(probability[mine], probability[theirs]) + traded) / (1 + odds) - traded
+                    probability[mine], probability[theirs] = (
+                        probability[mine] - shift,
+                        probability[theirs] - shift,
+                    )
+                    probability[taken], probability[given] = (
+                        probability[taken] + shift,
+                        probability[given] + shift,
+                    )
 
 
 @kernel

@@ -9,13 +9,13 @@ import pandas as pd
 from cellweave._runtime import thread_map
 from cellweave.errors import InputError
 from cellweave.features.measure import Regions, measure
+from cellweave.features.runs import overlaps
 from cellweave.io.exports import ctc
 from cellweave.io.images.masks import open_masks
 from cellweave.io.paths import list_files
 from cellweave.io.results import LINK_COLUMNS, link_table
 from cellweave.io.tables.columns import refuse
 from cellweave.io.tables.files import read_table
-from cellweave.pipeline.inputs.frames import frame_positions
 from cellweave.pipeline.result.forest import CellIndex
 from cellweave.pipeline.result.masks import ResultMasks, has_stored_masks
 from cellweave.pipeline.result.tracks import Tracks
@@ -78,9 +78,7 @@ def _from_ctc(tracks: Tracks, folder: Path, masks: Any) -> Truth:
     parents, markers = ctc.read_parents(table), open_masks(list_files([table.parent], ["images"]))
     if markers.ndim != len(tracks.axes):
         raise InputError(f"the truth in {folder} is {markers.ndim}D, but the cells are {len(tracks.axes)}D")
-    exact = tracks.run.get("input_kind") != "table"
-    positions = np.array(frame_positions(tracks.frames, len(markers), "true masks", exact=exact))
-    result_time = positions[np.searchsorted(tracks.frames, tracks.cells["frame"])]
+    result_time = tracks.positions_among(len(markers), "true masks").repeat(tracks.by_frame.counts)
     stored = ResultMasks(tracks, masks) if masks is not None or has_stored_masks(tracks) else None
     if stored is not None and len(stored) != len(markers):
         raise InputError(f"there are {len(stored)} masks but {len(markers)} true masks")
@@ -98,7 +96,11 @@ def _from_ctc(tracks: Tracks, folder: Path, masks: Any) -> Truth:
             raise InputError(
                 f"{markers.where(index)} has shape {marker.shape}, but the mask has {painted.shape}"
             )
-        return regions.label, _match_masks(marker, regions, painted)
+        # The Challenge's test: a cell covers more than half of the marker.
+        region, cell, pixels = overlaps(marker, painted, regions.label, numbered)
+        covers, found = 2 * pixels > regions.area[region], np.full(len(regions.label), -1)
+        found[region[covers]] = cell[covers]
+        return regions.label, found
 
     labels, found = zip(*thread_map(match, range(len(markers))), strict=True)
     time = np.repeat(np.arange(len(markers)), [len(own) for own in labels])
@@ -109,18 +111,6 @@ def _from_ctc(tracks: Tracks, folder: Path, masks: Any) -> Truth:
     return Truth(
         time, *links, np.concatenate(found), result_time, np.ones(len(tracks.links), bool), known, known
     )
-
-
-def _match_masks(marker: np.ndarray, regions: Regions, painted: np.ndarray) -> np.ndarray:
-    """The cell that covers more than half of each marker, which is the Challenge's test."""
-    inside = (marker > 0) & (painted > 0)
-    width = int(painted.max(initial=0)) + 1
-    region = np.searchsorted(regions.label, marker[inside].astype(np.int64))
-    pairs, pixels = np.unique(region * width + painted[inside], return_counts=True)
-    region, cell = np.divmod(pairs, width)
-    covers, found = 2 * pixels > regions.area[region], np.full(len(regions.label), -1)
-    found[region[covers]] = cell[covers] - 1
-    return found
 
 
 def _match_points(marker: np.ndarray, regions: Regions, points: np.ndarray) -> np.ndarray:

@@ -17,8 +17,8 @@ class Regions(NamedTuple):
     """Sums over each region, in order of label. Those of separate tiles add up: see `merge`."""
 
     label: np.ndarray
-    sums: np.ndarray  # geometry, then each channel's sum and sum of squares
-    minima: np.ndarray  # z, y, x, then each channel
+    sums: np.ndarray  # geometry, then each channel's sum
+    minima: np.ndarray  # z, y, x
     maxima: np.ndarray
     ndim: int
 
@@ -38,33 +38,24 @@ class Regions(NamedTuple):
         products, centroid = self.sums[:, _PRODUCTS[-self.ndim :, -self.ndim :]], self.centroid
         return products / self.area[:, None, None] - centroid[:, :, None] * centroid[:, None, :]
 
+    def solid_covariance(self, spacing: Sequence[float] | np.ndarray) -> np.ndarray:
+        """The same in the unit of `spacing`, with a pixel as a box, so that no cell is infinitely thin."""
+        return (self.covariance + np.eye(self.ndim) / 12) * np.outer(spacing, spacing)
+
     @property
     def low(self) -> np.ndarray:
         """The bounding box's first pixel, (n, ndim)."""
-        return self.minima[:, 3 - self.ndim : 3].astype(np.int64)
+        return self.minima[:, -self.ndim :].astype(np.int64)
 
     @property
     def high(self) -> np.ndarray:
         """One past the bounding box's last pixel, (n, ndim)."""
-        return self.maxima[:, 3 - self.ndim : 3].astype(np.int64) + 1
+        return self.maxima[:, -self.ndim :].astype(np.int64) + 1
 
     @property
     def intensity_mean(self) -> np.ndarray:
-        """(n, channels), as are the other intensities."""
-        return self.sums[:, _GEOMETRY::2] / self.sums[:, :1]
-
-    @property
-    def intensity_std(self) -> np.ndarray:
-        squares = self.sums[:, _GEOMETRY + 1 :: 2] / self.sums[:, :1]
-        return np.sqrt(np.maximum(squares - self.intensity_mean**2, 0))
-
-    @property
-    def intensity_min(self) -> np.ndarray:
-        return self.minima[:, 3:]
-
-    @property
-    def intensity_max(self) -> np.ndarray:
-        return self.maxima[:, 3:]
+        """(n, channels)."""
+        return self.sums[:, _GEOMETRY:] / self.sums[:, :1]
 
 
 def measure(mask: np.ndarray, image: np.ndarray | None = None, origin: Sequence[int] = ()) -> Regions:
@@ -87,8 +78,8 @@ def measure(mask: np.ndarray, image: np.ndarray | None = None, origin: Sequence[
     row = 0
     while not parts or row < shape[0] * shape[1]:
         slots = np.zeros(1 << (2 * capacity).bit_length(), np.int32)
-        label, sums = np.empty(capacity, np.int64), np.empty((capacity, _GEOMETRY + 2 * channels))
-        minima, maxima = np.empty((2, capacity, 3 + channels))
+        label, sums = np.empty(capacity, np.int64), np.empty((capacity, _GEOMETRY + channels))
+        minima, maxima = np.empty((2, capacity, 3))
         row, count = _scan(labels, pixels, corner, row, slots, label, sums, minima, maxima)
         parts.append(Regions(label[:count], sums[:count], minima[:count], maxima[:count], mask.ndim))
     return merge(parts)
@@ -195,12 +186,8 @@ def _scan(
             low[0], low[1], low[2] = min(low[0], z), min(low[1], y), min(low[2], corner[2] + begin)
             high[0], high[1], high[2] = z, max(high[1], y), max(high[2], corner[2] + end - 1)
             for channel in range(values.shape[1]):
-                plain, squares, least, most = 0.0, 0.0, low[3 + channel], high[3 + channel]
+                level = 0.0
                 for x in range(begin, end):
-                    level = np.float64(values[np.uint64(x), channel])
-                    plain, squares = plain + level, squares + level * level
-                    least, most = min(least, level), max(most, level)
-                total[_GEOMETRY + 2 * channel] += plain
-                total[_GEOMETRY + 2 * channel + 1] += squares
-                low[3 + channel], high[3 + channel] = least, most
+                    level += np.float64(values[np.uint64(x), channel])
+                total[_GEOMETRY + channel] += level
     return depth * height, count

@@ -39,9 +39,7 @@ class Pixels:
         """(d, pixels) coordinates."""
         self.offset = (self.position - self.spread(self.regions.centroid.T)) * self.spacing[:, None]
         """(d, pixels) from the cell's centroid, scaled by the spacing."""
-        # A pixel is a box and not a point, so no cell is infinitely thin.
-        scale = np.outer(self.spacing, self.spacing)
-        self.covariance = (self.regions.covariance + np.eye(self.ndim) / 12) * scale
+        self.covariance = self.regions.solid_covariance(self.spacing)
         self.gyration = np.sqrt(np.trace(self.covariance, axis1=1, axis2=2))
         """Each cell's root mean square radius."""
 
@@ -49,11 +47,8 @@ class Pixels:
         """Sum values given a pixel, along the last axis, over each cell."""
         return np.add.reduceat(values, self.start[:-1], axis=-1, dtype=np.float64)
 
-    def mean(self, values: np.ndarray, where: np.ndarray | None = None) -> np.ndarray:
-        """Average over each cell, or over its pixels in `where`: 0 if it has none."""
-        if where is None:
-            return self.total(values) / self.area
-        return self.total(values * where) / np.maximum(self.total(where), 1)
+    def mean(self, values: np.ndarray) -> np.ndarray:
+        return self.total(values) / self.area
 
     def spread(self, values: np.ndarray) -> np.ndarray:
         """Repeat values given a cell, along the last axis, for each of its pixels."""

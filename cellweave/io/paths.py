@@ -4,8 +4,7 @@ import hashlib
 import os
 import re
 import time
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from itertools import pairwise
 from pathlib import Path
@@ -160,15 +159,3 @@ def _digest(path: Path, state: tuple[tuple[str, int, int, int], ...]) -> str:
         return hashlib.sha256(repr(parts).encode()).hexdigest()
     with path.open("rb") as stream:
         return hashlib.file_digest(stream, "sha256").hexdigest()
-
-
-@contextmanager
-def reading(path: object, what: str) -> Iterator[None]:
-    """Name the file when a decoder fails. Decoders raise all manner of errors on damaged files."""
-    try:
-        yield
-    except (InputError, PermissionError, FileNotFoundError, ImportError):
-        raise
-    except Exception as error:
-        reason = str(error)[:200] or type(error).__name__
-        raise InputError(f"{path} is truncated, damaged or not {what}: {reason}") from error

@@ -10,8 +10,7 @@ import pandas as pd
 
 from cellweave._runtime import thread_map
 from cellweave._version import __version__
-from cellweave.errors import InputError
-from cellweave.io.paths import reading
+from cellweave.errors import InputError, check_format, reading
 from cellweave.io.tables.columns import numbers, plain_name
 from cellweave.io.tables.files import read_table, write_table
 
@@ -46,10 +45,7 @@ def read_run(folder: Path) -> dict[str, Any]:
         raise InputError(f"{folder} is not a result folder: it has no run.json")
     with reading(path, "the record of a run"):
         run = json.loads(path.read_bytes())
-        if run["format_version"] > FORMAT_VERSION:
-            raise InputError(
-                f"{path} has format version {run['format_version']}: upgrade Cellweave to open it"
-            )
+        check_format(path, run["format_version"], FORMAT_VERSION)
     return run
 
 

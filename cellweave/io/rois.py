@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 from roifile import ROI_TYPE, ImagejRoi
 
-from cellweave.errors import InputError
+from cellweave.errors import InputError, reading
 from cellweave.io import limits
-from cellweave.io.paths import is_litter, reading
+from cellweave.io.paths import is_litter
 
 _HEADER = struct.Struct(">4shBxhh4xH18xi10xH4xii")
 _SUBPIXEL = 128

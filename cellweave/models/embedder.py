@@ -1,20 +1,17 @@
 """Cross-fitted networks and the feature space that they read: training, inference and their file."""
 
 import json
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from safetensors import SafetensorError, safe_open
+from safetensors import safe_open
 from safetensors.numpy import save_file
-from threadpoolctl import threadpool_limits
 
 from cellweave._runtime import thread_map
-from cellweave.errors import InputError
+from cellweave.errors import InputError, check_format, reading
 from cellweave.models.inputs import FeatureSpace
 from cellweave.models.training import Examples, held_out_loss, train
 from cellweave.models.transformer import Architecture, BayesianTransformer
@@ -24,18 +21,6 @@ SIGNATURE, FORMAT_VERSION = "cellweave_embedder", 1
 _BATCH, _LINKS_TO_JUDGE = 256, 500
 
 Appearance = tuple[np.ndarray, np.ndarray]
-
-
-@contextmanager
-def single_threaded_maths() -> Iterator[None]:
-    """These networks are too small to share out; frames and folds run side by side instead."""
-    before = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        with threadpool_limits(1, "blas"):
-            yield
-    finally:
-        torch.set_num_threads(before)
 
 
 def embed(network: BayesianTransformer, features: np.ndarray) -> Appearance:
@@ -75,14 +60,10 @@ class Embedder:
     def load(cls, path: str | Path) -> "Embedder":
         if not Path(path).is_file():
             raise InputError(f"{path} does not exist: make a model with --embed-save")
-        try:
-            with safe_open(path, "numpy") as file:
-                header, names = json.loads(file.metadata()[SIGNATURE]), file.keys()
-                if header["format_version"] <= FORMAT_VERSION:
-                    return cls._restore(header, {name: file.get_tensor(name) for name in names})
-        except (SafetensorError, KeyError, TypeError, ValueError, RuntimeError) as error:
-            raise InputError(f"{path} is damaged, or is not a model written by --embed-save") from error
-        raise InputError(f"{path} has format {header['format_version']}, from a later Cellweave: upgrade")
+        with reading(path, "a model written by --embed-save"), safe_open(path, "numpy") as file:
+            header, names = json.loads(file.metadata()[SIGNATURE]), file.keys()
+            check_format(path, header["format_version"], FORMAT_VERSION)
+            return cls._restore(header, {name: file.get_tensor(name) for name in names})
 
     @classmethod
     def _restore(cls, header: dict[str, Any], arrays: dict[str, np.ndarray]) -> "Embedder":

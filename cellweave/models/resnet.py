@@ -12,6 +12,7 @@ from torch import nn
 from torch.nn.utils import fuse_conv_bn_eval
 from torchvision.models import resnet50
 
+from cellweave._torch import best_device
 from cellweave.errors import InputError
 
 _REPOSITORY, _FILE = "timm/resnet50.tv_in1k", "model.safetensors"
@@ -34,7 +35,7 @@ class ResNet:
             ) from error
         _fold_batch_norms(net.float().eval())
         body = [net.layer1, net.layer2, net.layer3, net.layer4][:stages]
-        self.device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        self.device = best_device()
         self.layers = nn.Sequential(net.conv1, net.relu, net.maxpool, *body)
         self.layers.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 

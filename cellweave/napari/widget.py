@@ -212,13 +212,13 @@ class LinkWidget(QWidget):
             **placement(self._cells),
         )
         self.viewer.layers.selection.active = self._cells
-        self.viewer.camera.zoom = 600 / (35 * size * abs(self._cells.scale[-1]))
+        self.viewer.scene.camera.zoom = 600 / (35 * size * abs(self._cells.scale[-1]))
         self._look_at(self._cells.data_to_world(ends[0]))
 
     def _look_at(self, point: Any) -> None:
         dims = self.viewer.dims
         dims.set_point(range(dims.ndim - len(point), dims.ndim - 2), point[:-2])
-        self.viewer.camera.center = tuple(point[-dims.ndisplay :])
+        self.viewer.scene.camera.center = tuple(point[-dims.ndisplay :])
 
     def _count_verdicts(self) -> None:
         if self.review is not None:

@@ -6,12 +6,12 @@ Positions are torch's: x then y, from -1 to 1 across the image.
 from pathlib import Path
 
 import torch
-from safetensors import SafetensorError, safe_open
+from safetensors import safe_open
 from safetensors.torch import save
 from torch import Tensor, nn
 from torch.nn import functional
 
-from cellweave.errors import InputError
+from cellweave.errors import check_format, reading
 from cellweave.registration.settings import SIZES
 
 FORMAT_VERSION = 1
@@ -96,14 +96,9 @@ class RegistrationNetwork(nn.Module):
 
     @classmethod
     def load(cls, path: str | Path) -> "RegistrationNetwork":
-        try:
-            with safe_open(path, "pt") as file:
-                about, state = file.metadata(), {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-            version = int(about["registration_format_version"])
-            if version <= FORMAT_VERSION:
-                network = cls(about["size"], any(name.startswith("localise") for name in state))
-                network.load_state_dict(state)
-                return network
-        except (OSError, SafetensorError, KeyError, TypeError, ValueError, RuntimeError) as error:
-            raise InputError(f"{path} is not a saved registration network: {str(error)[:200]}") from error
-        raise InputError(f"{path} has format version {version}: upgrade Cellweave to read it")
+        with reading(path, "a saved registration network"), safe_open(path, "pt") as file:
+            about, names = file.metadata(), file.keys()
+            check_format(path, int(about["registration_format_version"]), FORMAT_VERSION)
+            network = cls(about["size"], any(name.startswith("localise") for name in names))
+            network.load_state_dict({name: file.get_tensor(name) for name in names})
+        return network

@@ -6,7 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cellweave._runtime import thread_count, thread_map
+from cellweave._runtime import thread_map
+from cellweave._torch import best_device, torch_threads
 from cellweave.errors import InputError
 from cellweave.registration.job import BLANK, NO_MATCH, Fit, Job
 from cellweave.registration.losses import PENALTIES, dissimilarity
@@ -80,18 +81,13 @@ def register_by_network(
     job: Job, settings: NetworkSettings, starts: list[Fit] | None
 ) -> tuple[list[Fit], bytes]:
     """The fits and the saved network. Each frame is first moved by its start, if there are any."""
-    threads = torch.get_num_threads()
-    torch.set_num_threads(thread_count(job.threads) if job.threads else threads)
-    try:
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(settings.seed)
-            return _register(job, settings, list(starts or [Fit(Transform())] * job.frames))
-    finally:
-        torch.set_num_threads(threads)
+    with torch_threads(job.threads), torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(settings.seed)
+        return _register(job, settings, list(starts or [Fit(Transform())] * job.frames))
 
 
 def _register(job: Job, settings: NetworkSettings, fits: list[Fit]) -> tuple[list[Fit], bytes]:
-    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    device = best_device()
     network, first = _network(settings).to(device), job.read(job.reference)
     square = onto_square(first.grey.shape, network.side)
 

@@ -34,6 +34,8 @@ class Result(Protocol):
     def source(self) -> np.ndarray: ...
     @property
     def target(self) -> np.ndarray: ...
+    @property
+    def linked_shares(self) -> np.ndarray: ...
 
 
 def totals(result: Result) -> dict[str, int]:
@@ -146,14 +148,10 @@ def cell_arrays(result: Result) -> dict[str, np.ndarray]:
 
 
 def _pairs(result: Result) -> list[dict[str, Any]]:
-    counts = np.diff(np.searchsorted(result.cells["frame"], result.frames), append=len(result.cells))
-    frame, continues = np.repeat(np.arange(len(counts)), counts), np.zeros(len(result.cells), bool)
-    continues[result.source[frame[result.target] - frame[result.source] == 1]] = True
-    shares = np.bincount(frame[continues], minlength=len(counts)) / counts.clip(1)
     verdicts = {pair.get("source_frame"): pair.get("linked") for pair in result.run.get("pairs", [])}
     return [
         {"share": share, "linked": bool(verdicts.get(number, share))}
-        for number, share in zip(result.frames, shares[:-1].tolist(), strict=False)
+        for number, share in zip(result.frames, result.linked_shares.tolist(), strict=False)
     ]
 
 

@@ -7,7 +7,7 @@ from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
 
 from cellweave.errors import InputError
-from cellweave.transforms.resampling import lattice, read_linear
+from cellweave.transforms.resampling import corner_weights, lattice, read_linear
 from cellweave.transforms.spline import Spline
 from cellweave.transforms.transform import Transform, make_step
 
@@ -114,10 +114,8 @@ class _Field:
     def _smooth(
         self, points: np.ndarray, values: np.ndarray, weight: np.ndarray, bending: float
     ) -> np.ndarray:
-        corner, share = np.divmod((points - self.origin) / self.spacing, 1)
-        index = (corner @ [self.shape[1], 1]).astype(int)[:, None] + [0, 1, self.shape[1], self.shape[1] + 1]
-        u, v = share.T
-        spread = weight[:, None] * np.column_stack([(1 - u) * (1 - v), (1 - u) * v, u * (1 - v), u * v])
+        index, spread = corner_weights((points - self.origin) / self.spacing, self.shape[1])
+        spread *= weight[:, None]
         mass, *pull = (
             np.bincount(index.ravel(), part.ravel(), self.shape[0] * self.shape[1]).reshape(self.shape)
             for part in (spread, spread * values[:, :1], spread * values[:, 1:])

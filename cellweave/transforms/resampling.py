@@ -50,3 +50,11 @@ def read_window(image: Any, points: np.ndarray, fill: float, nearest: bool) -> n
         return read_nearest(part, points - low, fill)
     values = read_linear(part, points - low, fill)
     return values if part.dtype.kind == "f" else np.rint(values, out=values)
+
+
+def corner_weights(points: np.ndarray, columns: int) -> tuple[np.ndarray, np.ndarray]:
+    """For (n, 2) points inside a grid: the flat indices of the four nodes around each, and their weights."""
+    corner, share = np.divmod(points, 1)
+    u, v = share.T
+    index = (corner @ [columns, 1]).astype(int)[:, None] + [0, 1, columns, columns + 1]
+    return index, np.column_stack([(1 - u) * (1 - v), (1 - u) * v, u * (1 - v), u * v])

@@ -4,13 +4,12 @@ from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
-from zipfile import BadZipFile
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from cellweave._runtime import run_chunks, thread_map
-from cellweave.errors import InputError
+from cellweave.errors import InputError, check_format, reading
 from cellweave.transforms import kernels
 from cellweave.transforms.resampling import lattice, read_window
 
@@ -184,14 +183,7 @@ class Transform:
     @classmethod
     def load(cls, path: str | Path) -> "Transform":
         """Read what `save` wrote, in this release or an earlier one."""
-        try:
-            with Path(path).open("rb") as file, np.load(file, allow_pickle=False) as stored:
-                version = int(stored["format_version"])
-                if version <= FORMAT_VERSION:
-                    count = int(stored["steps"])
-                    return cls(
-                        tuple(make_step(*(stored[f"{n}_{i}"] for n in Step._fields)) for i in range(count))
-                    )
-        except (OSError, EOFError, KeyError, TypeError, ValueError, BadZipFile) as error:
-            raise InputError(f"{path} cannot be read as a saved transform: {error}") from error
-        raise InputError(f"{path} has format version {version}: upgrade Cellweave to read it")
+        with reading(path, "a saved transform"), Path(path).open("rb") as file, np.load(file) as stored:
+            check_format(path, int(stored["format_version"]), FORMAT_VERSION)
+            steps = range(int(stored["steps"]))
+            return cls(tuple(make_step(*(stored[f"{name}_{i}"] for name in Step._fields)) for i in steps))

@@ -61,7 +61,7 @@ def test_a_saved_model_serves_another_stack(trained, tmp_path):
 def test_bad_models_are_refused_and_other_files_kept(trained, small, tmp_path):
     content, path = trained[-1].read_bytes(), tmp_path / "model"
     later = content.replace(b'format_version\\": 1', b'format_version\\": 9')
-    for data, message in [(later, "format 9"), (content[:-9], "damaged"), (b"notes", "damaged")]:
+    for data, message in [(later, "format version 9"), (content[:-9], "damaged"), (b"notes", "damaged")]:
         path.write_bytes(data)
         with pytest.raises(InputError, match=message):
             link_sections(small[1], embed=EmbedSettings(model=path))

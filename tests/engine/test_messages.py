@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cellweave.engine.graph import Candidates, Divisions, Factors
-from cellweave.engine.messages import cap_by_swaps, propagate
+from cellweave.engine.messages import propagate, soften_swaps
 
 scores = st.lists(st.floats(-3, 5), min_size=7, max_size=7).map(np.array)
 
@@ -64,9 +64,9 @@ def test_the_weight_scales_a_triplets_message():
     assert np.exp(found.support[0]) == pytest.approx(1 + 0.5 * 4, abs=0.01)
 
 
-def test_a_possible_swap_caps_the_probability():
+def test_cells_that_could_swap_get_their_exact_odds():
     candidates = Candidates(indices(0, 2, 4), indices(0, 1, 0, 1), np.array([10, 9.5, 9.5, 10]), 2)
-    probability, chosen = propagate(candidates).link_probability, np.array([True, False, False, True])
+    probability = propagate(candidates, rounds=50).link_probability
     assert probability[0] > 0.9
-    cap_by_swaps(candidates, chosen, probability)
-    np.testing.assert_allclose(probability[chosen], slow_marginals(candidates)[chosen], atol=1e-3)
+    soften_swaps(candidates, probability)
+    np.testing.assert_allclose(probability, slow_marginals(candidates), atol=1e-3)

@@ -28,7 +28,7 @@ ROWS = st.lists(st.lists(st.sampled_from(PIECES), min_size=4, max_size=4), max_s
 def read_or_refuse(path):
     with suppress(InputError):
         frames = open_frames(path)
-        assert all(np.isfinite(frame.points).all() for frame in frames)
+        assert all(np.isfinite(frame.cells[["y", "x"]].to_numpy()).all() for frame in frames)
         assert not frames.table().duplicated(["frame", "label"]).any()
 
 

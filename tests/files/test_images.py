@@ -4,6 +4,7 @@ import tracemalloc
 import numpy as np
 import pytest
 import tifffile
+from opened import engine_cells
 from PIL import Image
 
 from cellweave.errors import InputError
@@ -81,8 +82,8 @@ def test_folders_are_read_in_natural_order_without_their_litter(tmp_path, masks,
 def test_listed_files_keep_their_order_unless_only_numbers_differ(tmp_path, masks):
     for name in ("b", "a", "s10", "s2"):
         tifffile.imwrite(tmp_path / f"{name}.tif", masks[0])
-    assert open_masks([tmp_path / "b.tif", tmp_path / "a.tif"]).names == ["b", "a"]
-    assert open_masks([tmp_path / "s10.tif", tmp_path / "s2.tif"]).names == ["s2", "s10"]
+    assert open_images([tmp_path / "b.tif", tmp_path / "a.tif"]).names == ["b", "a"]
+    assert open_images([tmp_path / "s10.tif", tmp_path / "s2.tif"]).names == ["s2", "s10"]
 
 
 @pytest.mark.parametrize(
@@ -138,7 +139,7 @@ def test_huge_labels_and_empty_frames(masks):
     huge = np.where(masks > 0, masks.astype(np.uint64) + 2**62, 0)
     huge[[0, 2, 4]] = 0
     frames = open_frames(huge)
-    assert frames.numbers == [0, 1, 2, 3, 4] and frames[4].points.shape == (0, 2)
+    assert frames.numbers == [0, 1, 2, 3, 4] and engine_cells(frames, 4).points.shape == (0, 2)
     assert (frames.table()["label"] - 2**62).tolist() == [5, 9, 1, 2, 3, 9]
 
 
@@ -151,7 +152,9 @@ def test_voxel_sizes_come_from_the_file_or_the_option(tmp_path, masks):
     for name in ("a.tif", "b.ome.tif"):
         frames = open_frames(tmp_path / name)
         assert (len(frames), frames.spacing, frames.unit) == (2, (3, 0.25, 0.5), "micrometer")
-        np.testing.assert_allclose(frames[0].points, frames.cells(0)[["z", "y", "x"]] * [3, 0.25, 0.5])
+        np.testing.assert_allclose(
+            engine_cells(frames, 0).points, frames.cells(0)[["z", "y", "x"]] * [3, 0.25, 0.5]
+        )
     assert open_frames(tmp_path / "a.tif", spacing=[2, 1, 1]).spacing == (2, 1, 1)
     with pytest.raises(InputError, match="3 positive numbers"):
         open_frames(volumes, spacing=[1, 1])

@@ -24,9 +24,6 @@ def test_each_region_equals_its_pixels_measured_one_by_one(mask):
             "low": pixels.min(0),
             "high": pixels.max(0) + 1,
             "intensity_mean": levels.mean(0),
-            "intensity_std": levels.std(0),
-            "intensity_min": levels.min(0),
-            "intensity_max": levels.max(0),
         }
         for name, value in expected.items():
             np.testing.assert_allclose(getattr(regions, name)[row], value, atol=1e-7, err_msg=name)

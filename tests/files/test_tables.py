@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from opened import engine_cells
 
 from cellweave.errors import InputError
 from cellweave.io.tables.files import read_table, write_table
@@ -114,7 +115,7 @@ def test_other_columns_pass_through_and_the_callers_table_is_untouched():
     before = table.copy()
     frames = open_frames(table, spacing=(2, 1))
     assert list(frames[0].cells) == ["label", "y", "x", "area", "input_track_id", "code"]
-    assert frames[1].points.tolist() == [[23, 1201], [82, 8]]
+    assert engine_cells(frames, 1).points.tolist() == [[23, 1201], [82, 8]]
     pd.testing.assert_frame_equal(table, before)
 
 
@@ -132,14 +133,14 @@ def test_depth_counts_only_if_it_varies_in_a_frame():
     lone = [pd.DataFrame({f"centroid-{axis}": [5.0] for axis in range(3)})] * 2
     assert open_frames(lone).ndim == 3
     flat = open_frames(table.assign(z=table["frame"] * 4))
-    assert flat.ndim == 2 and flat[0].size is None and "input_z" in flat[0].cells
+    assert flat.ndim == 2 and engine_cells(flat, 0).size is None and "input_z" in flat[0].cells
 
 
 def test_parquet_and_point_arrays(tmp_path):
     EXPECTED.set_index(["frame", "label"]).to_parquet(tmp_path / "cells.parquet")
     pd.testing.assert_frame_equal(open_frames(tmp_path / "cells.parquet").table(), EXPECTED)
     points = np.array([[1.5, 2], [3, 4]])
-    assert open_frames([points, points[:0], points])[2].points.tolist() == points.tolist()
+    assert engine_cells(open_frames([points, points[:0], points]), 2).points.tolist() == points.tolist()
 
 
 @pytest.mark.parametrize(

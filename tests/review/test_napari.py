@@ -93,13 +93,13 @@ def test_the_view_goes_to_each_end_and_overlays_the_turned_neighbours(viewer, wi
     tracks = Tracks.load(doubted)
     source, target = tracks.cells[["frame", "y", "x"]].to_numpy()[[tracks.source[40], tracks.target[40]]]
     press(widget, "Next")
-    assert np.allclose([viewer.dims.point[0], *viewer.camera.center[1:]], source)
+    assert np.allclose([viewer.dims.point[0], *viewer.scene.camera.center[1:]], source)
     assert np.linalg.norm(viewer.layers["link under review"].data[2] - source) < 10
     assert np.linalg.norm(target - source) > 50
     picture = viewer.screenshot(canvas_only=True, flash=False)[..., :3].astype(int)
     assert (np.abs(picture - (0xFF, 0x9D, 0x3B)).max(axis=2) < 6).sum() > 20
     press(widget, "Flip")
-    assert np.allclose([viewer.dims.point[0], *viewer.camera.center[1:]], target)
+    assert np.allclose([viewer.dims.point[0], *viewer.scene.camera.center[1:]], target)
 
 
 def test_joined_cells_are_forced_and_a_contradiction_is_shown(viewer, widget, doubted):

@@ -11,13 +11,13 @@ from cellweave.engine.motion import proposals
 from cellweave.engine.motion.context import read_context
 from cellweave.engine.motion.fitting import Fit, Hints
 from cellweave.engine.motion.grove import Grove
-from cellweave.engine.motion.options import Forks, Links, infer
+from cellweave.engine.motion.options import Forks, PossibleLinks, infer
 from cellweave.engine.motion.regression import Chance, Student
 from cellweave.engine.motion.surroundings import CLOSE, SLOPE, WIDE, survey
 from cellweave.engine.motion.timeline import Snapshot
 from cellweave.engine.tree import build_tree
 from cellweave.evaluation.culture import simulate_timelapse
-from cellweave.features.overlap import overlaps
+from cellweave.features.runs import overlaps
 
 
 @pytest.fixture
@@ -124,7 +124,7 @@ def test_gate_keeps_the_best_divisions_and_their_links(rng):
 
 @pytest.mark.parametrize("lead", [0.3, 1.0, 3.0])
 def test_two_cells_that_could_swap_get_their_exact_odds(lead):
-    links = Links(np.array([0, 0, 1, 1]), np.array([2, 3, 2, 3]), *[np.empty(4)] * 5)
+    links = PossibleLinks(np.array([0, 0, 1, 1]), np.array([2, 3, 2, 3]), *[np.empty(4)] * 5)
     forks = Forks(*np.empty((3, 0), np.int64))
     outcomes = infer(links, forks, np.array([5 + lead, 5, 5, 5]), np.empty(0), 4)[0]
     assert outcomes.move[0] / outcomes.move[1] == pytest.approx(np.exp(lead), rel=0.1)

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 from cellweave.engine.cells import Cells
+from cellweave.engine.links import Constraints
 from cellweave.engine.matching import match
 from cellweave.engine.motion import fitting, lineage
 from cellweave.engine.motion.lineage import track
@@ -83,7 +84,7 @@ def test_result_ignores_threads_row_order_unit_and_origin(culture, monkeypatch):
 
     order = np.lexsort([np.random.default_rng(0).random(len(culture.cells)), culture.cells.frame])
     plain, shuffled = track(snapshots(culture.cells)), track(snapshots(culture.cells.iloc[order]))
-    assert set(zip(*plain[:3], strict=True)) == set(
+    assert set(zip(plain.source, plain.target, plain.probability, strict=True)) == set(
         zip(order[shuffled.source], order[shuffled.target], shuffled.probability, strict=True)
     )
 
@@ -118,10 +119,10 @@ def test_few_masks_are_held_at_once():
 def test_forced_and_forbidden_links(culture):
     frames = snapshots(culture.cells)
     plain = track(frames, keep_candidates=True)
-    assert set(zip(*plain[:2], strict=True)) < set(zip(*plain.candidates[:2], strict=True))
+    assert set(map(tuple, plain.pairs)) < set(map(tuple, plain.candidates.pairs))
     forced, forbidden = (plain.source[0], plain.target[60]), (plain.source[200], plain.target[200])
-    found = track(frames, forced=[forced], forbidden=[forbidden])
-    links = dict(zip(zip(*found[:2], strict=True), found.probability, strict=True))
+    found = track(frames, constraints=Constraints(np.array([forced]), np.array([forbidden])))
+    links = dict(zip(map(tuple, found.pairs), found.probability, strict=True))
     assert links[forced] == 1
     assert forbidden not in links
     assert (found.source == forced[0]).sum() == (found.target == forced[1]).sum() == 1

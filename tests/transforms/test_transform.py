@@ -178,7 +178,7 @@ def test_bad_input_is_named(tmp_path):
     (tmp_path / "junk.npz").write_text("junk")
     for call, message in [
         (lambda: Transform.load(tmp_path / "new.npz"), "upgrade"),
-        (lambda: Transform.load(tmp_path / "junk.npz"), "cannot be read"),
+        (lambda: Transform.load(tmp_path / "junk.npz"), "not a saved transform"),
         (lambda: Transform.from_matrix(np.zeros((2, 3))), "flattens"),
         (lambda: Transform.from_field(np.full((2, 2, 2), np.nan)), "finite"),
         (lambda: Transform()(np.zeros((4, 3))), "y, x order"),

@@ -10,7 +10,7 @@ import numpy as np
 
 from cellweave._runtime import kernel, run_chunks
 from cellweave.engine.graph import Floats, Indices
-from cellweave.engine.motion.options import Links, Origins, Outcomes, sum_by
+from cellweave.engine.motion.options import Origins, Outcomes, PossibleLinks, sum_by
 from cellweave.engine.motion.surroundings import CLOSE, NEIGHBOURS, SLOPE, WIDE
 from cellweave.engine.motion.timeline import Timeline
 from cellweave.engine.vectors import ZERO, Axes, add, dot, load, store, subtract, times
@@ -60,7 +60,7 @@ def blank_context(timeline: Timeline) -> Context:
 
 def read_context(
     timeline: Timeline,
-    links: Links,
+    links: PossibleLinks,
     outcomes: Outcomes,
     origins: Origins,
     expected: np.ndarray,
@@ -126,7 +126,7 @@ def _frame_rate(timeline: Timeline, happened: Floats, possible: np.ndarray) -> n
 
 @kernel
 def _sum_steps(
-    links: Links, origins: Origins, expected: np.ndarray, variance: float, axes: Axes, steps: _Steps
+    links: PossibleLinks, origins: Origins, expected: np.ndarray, variance: float, axes: Axes, steps: _Steps
 ) -> None:
     link = 0
     while link < len(links.source):
@@ -195,7 +195,7 @@ def _average(
 
 @kernel
 def _follow(
-    links: Links, origins: Origins, flow: np.ndarray, variance: float, axes: Axes, past: _Past
+    links: PossibleLinks, origins: Origins, flow: np.ndarray, variance: float, axes: Axes, past: _Past
 ) -> None:
     """Links are in order of time, so a cell's past is complete before it is handed on."""
     for link in range(len(links.source)):

@@ -8,10 +8,10 @@ import numpy as np
 
 from cellweave.engine.cells import Cells
 from cellweave.engine.graph import Floats
-from cellweave.engine.matching import match
 from cellweave.engine.motion.grove import Grove
 from cellweave.engine.motion.regression import squared_length
 from cellweave.engine.motion.timeline import Priors, Snapshot, Timeline
+from cellweave.engine.sections.stages import match_sections
 from cellweave.engine.tree import build_tree
 
 _SAMPLE = 128
@@ -165,7 +165,7 @@ class _Search(NamedTuple):
             or _Landings.of(self.grove, [frame], [points], 2048).fit[0] > _NO_FIT
         ):
             return None
-        found = match(Cells(points), Cells(targets), threads=self.threads)
+        found = match_sections(Cells(points), Cells(targets), threads=self.threads)
         if len(found.source) < max(_FEWEST_TO_TURN, 0.3 * len(points)):
             return None
         design = np.column_stack([points - points.mean(axis=0), np.ones(len(points))])

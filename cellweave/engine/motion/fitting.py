@@ -1,14 +1,15 @@
 """Fit the model and infer the links in turn (expectation-maximisation), over one stretch of frames."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from cellweave._runtime import thread_map
 from cellweave.engine.graph import Floats
-from cellweave.engine.motion.constraints import Constraints
+from cellweave.engine.links import Constraints, Observer
+from cellweave.engine.motion.constraints import bias
 from cellweave.engine.motion.context import blank_context, read_context
 from cellweave.engine.motion.drift import find_jumps
 from cellweave.engine.motion.likeness import Likeness
@@ -16,9 +17,9 @@ from cellweave.engine.motion.model import Model
 from cellweave.engine.motion.options import (
     BORN,
     Arrivals,
-    Links,
     Origins,
     Outcomes,
+    PossibleLinks,
     infer,
     list_arrivals,
     plausible,
@@ -36,8 +37,6 @@ _LARGE = 50_000  # cells, from which fewer rounds are allowed
 # The share of sure links that may still change. Where many links are in doubt, fitting is slow to show.
 _SETTLED = 2.5e-3
 _SETTLED_AMID_DOUBT = 1e-3
-
-Observer = Callable[[str, dict[str, float]], None]
 
 
 class Hints(NamedTuple):
@@ -122,7 +121,7 @@ class Fit:
         self.on_stage("fitting", {})
 
         kept, kept_forks, self.forks = plausible(self.forks, outcomes)
-        self.links = links = Links(*select(self.links, kept))
+        self.links = links = PossibleLinks(*select(self.links, kept))
         self.outcomes, self.room = (
             Outcomes(o.move[kept], o.fork[kept_forks], o.end) for o in (outcomes, room)
         )
@@ -172,8 +171,8 @@ class Fit:
         fork = np.log(fork / scores.end[links.source[forks.first]]) + model.fission
         fork += gain[forks.first] + gain[forks.second]
         if self.constraints:
-            bias = self.constraints.bias(links, forks, self.timeline.row)
-            move, fork = move + bias[0], fork + bias[1]
+            pushed = bias(self.constraints, links, forks, self.timeline.row)
+            move, fork = move + pushed[0], fork + pushed[1]
         if self.embeddings:
             alike = self.likeness.score(self.timeline, links, forks)
             move, fork = move + alike[0], fork + alike[1]

@@ -6,7 +6,7 @@ import numpy as np
 
 from cellweave.engine.contrast import Comparison, Contrast, Looks, compare, mismatch
 from cellweave.engine.graph import Floats
-from cellweave.engine.motion.options import Forks, Links, Origins, Outcomes
+from cellweave.engine.motion.options import Forks, Origins, Outcomes, PossibleLinks
 from cellweave.engine.motion.timeline import Embeddings, Timeline
 
 
@@ -19,7 +19,7 @@ class Likeness(NamedTuple):
 
     @classmethod
     def fit(
-        cls, timeline: Timeline, links: Links, forks: Forks, outcomes: Outcomes, origins: Origins
+        cls, timeline: Timeline, links: PossibleLinks, forks: Forks, outcomes: Outcomes, origins: Origins
     ) -> "Likeness":
         """Needs fresh candidates: those left after pruning are no fair sample of rivals."""
         pairs, sisters = _comparisons(timeline, links, forks)
@@ -30,7 +30,7 @@ class Likeness(NamedTuple):
             Contrast.fit(*sisters, outcomes.fork, 1 - outcomes.fork),
         )
 
-    def score(self, timeline: Timeline, links: Links, forks: Forks) -> tuple[Floats, Floats]:
+    def score(self, timeline: Timeline, links: PossibleLinks, forks: Forks) -> tuple[Floats, Floats]:
         """What to add to the scores of moves and of divisions."""
         pairs, sisters = _comparisons(timeline, links, forks)
         inherited = self.daughter.score(*pairs)
@@ -39,7 +39,9 @@ class Likeness(NamedTuple):
         return self.moved.score(*pairs), fork
 
 
-def _comparisons(timeline: Timeline, links: Links, forks: Forks) -> tuple[tuple[Comparison, Floats], ...]:
+def _comparisons(
+    timeline: Timeline, links: PossibleLinks, forks: Forks
+) -> tuple[tuple[Comparison, Floats], ...]:
     """For links and for sisters: how their embeddings differ, and their traits."""
     scaled = [values * weight**0.5 / spread for values, spread, weight in timeline.traits.values()]
     traits = np.concatenate([np.empty((0, len(timeline)), np.float32), *scaled])

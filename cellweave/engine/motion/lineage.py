@@ -1,17 +1,17 @@
 """Link a whole sequence: fit it a stretch at a time, then choose its links and divisions."""
 
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from cellweave.engine.assignment import assign
-from cellweave.engine.graph import Floats
-from cellweave.engine.motion.constraints import Constraints
-from cellweave.engine.motion.fitting import Fit, Hints, Observer
-from cellweave.engine.motion.options import Chosen, as_graph, select
+from cellweave.engine.links import Constraints, Links, Observer, link_keys
+from cellweave.engine.motion.constraints import impose
+from cellweave.engine.motion.fitting import Fit, Hints
+from cellweave.engine.motion.options import as_graph
 from cellweave.engine.motion.proposals import LONGEST_GAP
 from cellweave.engine.motion.repair import repair
 from cellweave.engine.motion.timeline import Embeddings, Priors, Snapshot
@@ -24,14 +24,12 @@ _WORTH_LINKING = 0.4
 _CONFIDENCE = 0.75
 
 
-class Lineage(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Lineage(Links):
     """One entry a link, in order of source. Cells are numbered through all frames, in the order given."""
 
-    source: np.ndarray
-    target: np.ndarray
-    probability: Floats
     parameters: list[dict[str, Any]]  # as fitted, for each stretch
-    candidates: Chosen | None = None
+    candidates: Links | None = None
 
 
 def track(
@@ -39,8 +37,7 @@ def track(
     *,
     priors: Priors | None = None,
     embeddings: Embeddings | None = None,
-    forced: ArrayLike | None = None,
-    forbidden: ArrayLike | None = None,
+    constraints: Constraints | None = None,
     keep_candidates: bool = False,
     threads: int | None = None,
     on_stage: Observer = lambda name, counts: None,
@@ -50,18 +47,13 @@ def track(
 
     priors: `priors(i, j, points)` gives where the points of frame i are expected in frame j, or None.
     embeddings: `embeddings(i, j)` gives the (mean, log variance) of the cells of both frames.
-    forced, forbidden: (k, 2) sources and targets, free of contradictions.
+    constraints: forced and forbidden links, free of contradictions.
     keep_candidates: also return every link that was still plausible at the end.
     on_stage: called with a name and some counts as each stage ends.
     watch: wraps the list of stretches, to show progress.
     """
     counts = np.array([len(snapshot.cells) for snapshot in snapshots], np.int64)
     start, filled = np.append(0, counts.cumsum()), counts.nonzero()[0].tolist()
-    constraints = None
-    if forced is not None or forbidden is not None:
-        constraints = Constraints(
-            *(np.array([] if p is None else p, np.int64).reshape(-1, 2) for p in (forced, forbidden))
-        )
     chosen, weighed, parameters = [], [], []
     for stretch in watch(_stretches(counts[filled])):
         index = filled[max(stretch.start - _MARGIN, 0) : stretch.stop + _MARGIN]
@@ -76,15 +68,18 @@ def track(
         frames = [float(snapshots[i].time) for i in (first, last)]
         parameters.append({"frames": frames, "assignment_gap": gap, **fit.describe()})
         on_stage("assignment", {"links": len(chosen[-1].source), "gap": gap})
-    links = _join(chosen)
+    links = Links.join(chosen)
     if len(chosen) > 1:
         # A bridge out of one stretch may claim a cell that the next has linked.
         order = np.argsort(-links.probability, kind="stable")
-        links = Chosen(*select(links, order[np.unique(links.target[order], return_index=True)[1]]))
+        links = links.take(order[np.unique(links.target[order], return_index=True)[1]])
     if constraints:
-        links = constraints.impose(links)
-    source, target, probability = select(links, np.argsort(links.source * start[-1] + links.target))
-    return Lineage(source, target, probability, parameters, _join(weighed) if keep_candidates else None)
+        links = impose(constraints, links)
+    links, candidates = (
+        links.take(link_keys(links.pairs).argsort()),
+        Links.join(weighed) if keep_candidates else None,
+    )
+    return Lineage(links.source, links.target, links.probability, parameters, candidates)
 
 
 def _stretches(counts: np.ndarray) -> list[range]:
@@ -99,14 +94,14 @@ def _stretches(counts: np.ndarray) -> list[range]:
     return [range(*ends) for ends in pairwise([*cuts, len(counts)])]
 
 
-def _candidates(fit: Fit) -> Chosen:
+def _candidates(fit: Fit) -> Links:
     probability = (fit.origins.moved + fit.origins.daughter).clip(1e-9, 1 - 1e-7)
     # The model is never quite right, so its odds are taken with some doubt.
     odds = (probability / (1 - probability)) ** _CONFIDENCE
-    return Chosen(fit.links.source, fit.links.target, (odds / (1 + odds)).round(6))
+    return Links(fit.links.source, fit.links.target, (odds / (1 + odds)).round(6))
 
 
-def _choose(fit: Fit) -> tuple[Chosen, float]:
+def _choose(fit: Fit) -> tuple[Links, float]:
     """The links with the fewest expected errors, and the solver's gap."""
     links, forks, timeline = _candidates(fit), fit.forks, fit.timeline
     worth = links.probability - _WORTH_LINKING
@@ -115,15 +110,10 @@ def _choose(fit: Fit) -> tuple[Chosen, float]:
     chosen, gap = assign(*as_graph(links.source, links.target, forks, worth, both, len(timeline)))
     flow = fit.context["wide_flow"] * timeline.interval[timeline.frame]
     expected = timeline.points + fit.jumps.outgoing + flow
-    return repair(timeline, expected, Chosen(*select(links, chosen.nonzero()[0]))), gap
+    return repair(timeline, expected, links.take(chosen)), gap
 
 
-def _from_cells(links: Chosen, row: np.ndarray, cells: range) -> Chosen:
+def _from_cells(links: Links, row: np.ndarray, cells: range) -> Links:
     """Number the links' cells as the input does, and keep those that start at `cells`."""
-    links = Chosen(row[links.source], row[links.target], links.probability)
-    return Chosen(*select(links, ((links.source >= cells.start) & (links.source < cells.stop)).nonzero()[0]))
-
-
-def _join(parts: list[Chosen]) -> Chosen:
-    nothing = Chosen(np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0))
-    return Chosen(*map(np.concatenate, zip(nothing, *parts, strict=True)))
+    links = Links(row[links.source], row[links.target], links.probability)
+    return links.take((links.source >= cells.start) & (links.source < cells.stop))

@@ -1,13 +1,11 @@
 """What each cell might do next, and what is believed of it."""
 
-import math
 from typing import NamedTuple
 
 import numpy as np
 
-from cellweave._runtime import kernel
 from cellweave.engine.graph import Candidates, Divisions, Floats
-from cellweave.engine.messages import propagate
+from cellweave.engine.messages import propagate, soften_swaps
 
 BORN, MOVED, DAUGHTER = range(3)
 
@@ -16,7 +14,7 @@ _WORTH_KEEPING = 5e-4
 _WORTH_FOLLOWING = 2e-3
 
 
-class Links(NamedTuple):
+class PossibleLinks(NamedTuple):
     """Possible links in the whole sequence, in order of source."""
 
     source: np.ndarray
@@ -63,14 +61,6 @@ class Arrivals(NamedTuple):
     weight: Floats  # its probability, leaving out what the cell does next
 
 
-class Chosen(NamedTuple):
-    """Links, in order of source."""
-
-    source: np.ndarray
-    target: np.ndarray
-    probability: Floats
-
-
 def select(table: tuple[np.ndarray, ...], rows: np.ndarray) -> list[np.ndarray]:
     return [column.take(rows, axis=-1) for column in table]
 
@@ -93,7 +83,7 @@ def as_graph(
 
 
 def infer(
-    links: Links, forks: Forks, move: Floats, fork: Floats, count: int
+    links: PossibleLinks, forks: Forks, move: Floats, fork: Floats, count: int
 ) -> tuple[Outcomes, Origins, dict[str, float]]:
     """Probabilities, from the log odds of each link and division, and counts of the work done."""
     # Messages clip high scores one by one. Lowering all of a cell's together keeps their order.
@@ -112,39 +102,10 @@ def infer(
     daughter = sum_by(forks.first, fork, len(linked)) + sum_by(forks.second, fork, len(linked))
     daughter = np.minimum(daughter, linked)
     move = linked - daughter
-    _soften_swaps(candidates, np.empty(count, np.int64), links.source, move)
+    soften_swaps(candidates, move)
     end = np.maximum(1 - sum_by(links.source, move + daughter / 2, count), 1e-6)
     born = np.maximum(1 - sum_by(links.target, linked, count), 1e-6)
     return Outcomes(move, fork, end), Origins(born, move, daughter), work
-
-
-@kernel
-def _soften_swaps(candidates: Candidates, owner: np.ndarray, source: np.ndarray, move: Floats) -> None:
-    """Give two cells that could trade targets their exact odds of doing so.
-
-    Around so short a loop, messages count the same evidence once a round, and end up certain.
-    `owner` is scratch, one entry a cell.
-    """
-    start, target, score = candidates.start, candidates.target, candidates.score
-    for cell in range(len(owner)):
-        owner[cell] = -1
-    for link in range(len(move)):
-        if move[link] > 0.3 and (owner[target[link]] < 0 or move[link] > move[owner[target[link]]]):
-            owner[target[link]] = link
-    for mine in owner:
-        if mine < 0:
-            continue
-        for taken in range(start[source[mine]], start[source[mine] + 1]):
-            theirs = owner[target[taken]]
-            if theirs < 0 or source[theirs] <= source[mine]:
-                continue
-            for given in range(start[source[theirs]], start[source[theirs] + 1]):
-                if target[given] == target[mine]:
-                    odds = math.exp(score[mine] + score[theirs] - score[taken] - score[given])
-                    traded = min(move[taken], move[given])
-                    shift = (min(move[mine], move[theirs]) + traded) / (1 + odds) - traded
-                    move[mine], move[theirs] = move[mine] - shift, move[theirs] - shift
-                    move[taken], move[given] = move[taken] + shift, move[given] + shift
 
 
 def sum_by(group: np.ndarray, values: np.ndarray, count: int) -> Floats:
@@ -161,7 +122,7 @@ def plausible(forks: Forks, outcomes: Outcomes) -> tuple[np.ndarray, np.ndarray,
     return kept.nonzero()[0], kept_forks, Forks(place[first], place[second], unlikeness)
 
 
-def list_arrivals(links: Links, origins: Origins, hindsight: Origins) -> Arrivals:
+def list_arrivals(links: PossibleLinks, origins: Origins, hindsight: Origins) -> Arrivals:
     """`hindsight` is the factor by which each cell's future has changed the odds of its origins."""
     count, link_count = len(origins.born), len(origins.moved)
     owner = np.concatenate([np.arange(count), links.target, links.target])

@@ -10,7 +10,7 @@ import numpy as np
 from cellweave._runtime import helper, kernel, run_chunks
 from cellweave.engine.graph import Floats, Indices
 from cellweave.engine.motion.likeness import compare_embeddings
-from cellweave.engine.motion.options import Forks, Links, select
+from cellweave.engine.motion.options import Forks, PossibleLinks, select
 from cellweave.engine.motion.scoring import Scene
 from cellweave.engine.motion.timeline import Embeddings, Snapshot, Timeline
 from cellweave.engine.vectors import Axes, Vector, add, load, squared_distance, times
@@ -97,13 +97,11 @@ def propose(
     overlaps: Overlaps,
     embeddings: Embeddings | None,
     threads: int | None,
-) -> tuple[Links, Forks]:
+) -> tuple[PossibleLinks, Forks]:
     timeline = scene.timeline
     carried = scene.jumps.outgoing + timeline.points
     expected = (carried + expectation.velocity * timeline.interval[timeline.frame]).T.copy()
-    # Looks can pick a cell out from further away.
-    breadth = _NEAREST[timeline.dimensions]
-    source, target, first, second = _offers(scene, expectation, expected, breadth, threads)
+    source, target, first, second = _offers(scene, expectation, expected, threads)
     step = (timeline.points.take(target, axis=1) - carried.take(source, axis=1)).astype(np.float32)
     if len((bridges := _bridges(scene, expectation, expected, threads))[0]):
         columns = tuple(
@@ -117,16 +115,15 @@ def propose(
     elapsed = (time[target] - time[source]).astype(np.float32)
     unlikeness, doubt, sisters = compare_embeddings(timeline, embeddings, source, target, first, second)
     cover = overlaps.cover(timeline, source, target)
-    return Links(source, target, elapsed, step / elapsed, cover, unlikeness, doubt), Forks(
+    return PossibleLinks(source, target, elapsed, step / elapsed, cover, unlikeness, doubt), Forks(
         first, second, sisters
     )
 
 
-def _offers(
-    scene: Scene, expectation: Expectation, expected: Floats, breadth: int, threads: int | None
-) -> _Offers:
+def _offers(scene: Scene, expectation: Expectation, expected: Floats, threads: int | None) -> _Offers:
     """Links and divisions into the next frame."""
     timeline, division, sources = scene.timeline, scene.model.division, scene.timeline.start[-2]
+    breadth = _NEAREST[timeline.dimensions]
     near = timeline.grove.nearest(timeline.frame[:sources] + 1, expected[:sources], breadth, threads).cell
     widest = timeline.interval[timeline.frame] * float(scene.model.steady.motion.axis_scale.max())
     unclaimed = np.bincount(near[:, 0], minlength=len(timeline)) == 0

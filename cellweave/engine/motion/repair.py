@@ -3,7 +3,7 @@
 import numpy as np
 
 from cellweave.engine.graph import Floats
-from cellweave.engine.motion.options import Chosen, select
+from cellweave.engine.links import Links
 from cellweave.engine.motion.regression import squared_length
 from cellweave.engine.motion.timeline import Timeline
 
@@ -16,9 +16,9 @@ _WORST_MISFIT = 20.0
 class _Judge:
     """Knows how far this sequence's cells stray from their expected places and sizes."""
 
-    def __init__(self, timeline: Timeline, expected: Floats, links: Chosen) -> None:
+    def __init__(self, timeline: Timeline, expected: Floats, links: Links) -> None:
         self.points, self.expected, self.size = timeline.points, expected, timeline.size
-        source, target, _ = select(links, np.arange(0, len(links.source), len(links.source) // 5000 + 1))
+        source, target = links.take(slice(None, None, len(links.source) // 5000 + 1)).pairs.T
         self.variance = (
             np.median(squared_length(self.points[:, target] - expected[:, source])) / 1.4 + 0.03**2
         )
@@ -41,7 +41,7 @@ class _Judge:
         return (alone - together > margin) & (together < _WORST_MISFIT)
 
 
-def _buds(timeline: Timeline, expected: Floats, links: Chosen, first: np.ndarray) -> np.ndarray:
+def _buds(timeline: Timeline, expected: Floats, links: Links, first: np.ndarray) -> np.ndarray:
     """The links to small newcomers beside a mother who stays put. `first` is each division's first link.
 
     One such division may be chance, unless the newcomer is tiny. Most of them being so is not.
@@ -58,7 +58,7 @@ def _buds(timeline: Timeline, expected: Floats, links: Chosen, first: np.ndarray
     return (first + far)[lopsided & (tiny | usual)]
 
 
-def repair(timeline: Timeline, expected: Floats, links: Chosen) -> Chosen:
+def repair(timeline: Timeline, expected: Floats, links: Links) -> Links:
     """`expected` is where each cell would be in the next frame if it moved as its neighbours do."""
     source, target = links.source.copy(), links.target
     first = (source[1:] == source[:-1]).nonzero()[0]
@@ -90,4 +90,4 @@ def repair(timeline: Timeline, expected: Floats, links: Chosen) -> Chosen:
         second = (daughters * (timeline.points[:, lost] - timeline.points[:, before])).sum(axis=0) > 0
         source[link + second], children[lost] = lost, 1
         first = np.delete(first, merged)
-    return Chosen(*select(links._replace(source=source), kept.nonzero()[0]))
+    return Links(source, target, links.probability).take(kept)

@@ -15,7 +15,7 @@ from cellweave.engine.motion.context import Context
 from cellweave.engine.motion.drift import Jumps
 from cellweave.engine.motion.features import arrival_features, birth_features
 from cellweave.engine.motion.model import Model
-from cellweave.engine.motion.options import Arrivals, Forks, Links, Outcomes, select, starts, sum_by
+from cellweave.engine.motion.options import Arrivals, Forks, Outcomes, PossibleLinks, select, starts, sum_by
 from cellweave.engine.motion.regression import Evidence, Residuals, Student, squared_length, thin
 from cellweave.engine.motion.timeline import Timeline
 
@@ -56,7 +56,7 @@ class _Transitions(NamedTuple):
 
 
 class Block:
-    def __init__(self, scene: Scene, cells: slice, links: Links, forks: Forks) -> None:
+    def __init__(self, scene: Scene, cells: slice, links: PossibleLinks, forks: Forks) -> None:
         self.timeline, self.jumps, self.model, self.context, arrivals = scene
         self.cells, self.count = cells, cells.stop - cells.start
         rows = self._rows(arrivals.cell)
@@ -87,7 +87,7 @@ class Block:
         self.fork_rows = slice(*np.searchsorted(forks.first, [self.link_rows.start, self.link_rows.stop]))
         self.acts = [
             self._divisions(links, Forks(*(column[self.fork_rows] for column in forks)), divides),
-            *self._moves(Links(*(column[..., self.link_rows] for column in links)), upset, left),
+            *self._moves(PossibleLinks(*(column[..., self.link_rows] for column in links)), upset, left),
         ]
         self.variance = self._average(np.exp(motion.log_variance))
         self.newcomers = birth_features(
@@ -170,7 +170,7 @@ class Block:
         forecast = self.motion if known else student.forecast(self.features)
         return student, student.compare(forecast, arrival, values, wider)
 
-    def _moves(self, links: Links, upset: np.ndarray, steady: np.ndarray) -> Iterator[_Transitions]:
+    def _moves(self, links: PossibleLinks, upset: np.ndarray, steady: np.ndarray) -> Iterator[_Transitions]:
         arrival, outcome = self._pair_up(links.source)
         velocity, log_time = links.velocity.take(outcome, axis=1), np.log(links.elapsed).take(outcome)
         changes = {
@@ -192,7 +192,7 @@ class Block:
                 density += trait.weight * cues[-1][1].log_density
             yield _Transitions(arrival, outcome, _likelihood(chance[arrival], density), cues)
 
-    def _divisions(self, links: Links, forks: Forks, chance: np.ndarray) -> _Transitions:
+    def _divisions(self, links: PossibleLinks, forks: Forks, chance: np.ndarray) -> _Transitions:
         arrival, outcome = self._pair_up(links.source[forks.first])
         mother, first, elapsed, one = select(links[:4], forks.first[outcome])
         second, other = select((links.target, links.velocity), forks.second[outcome])

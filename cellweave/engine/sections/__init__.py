@@ -1,1 +1,1 @@
-"""Candidates for serial sections: seeds, growth and local maps, which need no alignment to start from."""
+"""Serial sections: candidates from seeds, growth and local maps, which need no alignment to start from."""

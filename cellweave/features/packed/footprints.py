@@ -7,7 +7,7 @@ from scipy.sparse import csr_array
 
 from cellweave._runtime import kernel
 from cellweave.features.measure import measure
-from cellweave.features.overlap import overlaps
+from cellweave.features.runs import overlaps, run_bounds
 from cellweave.transforms.resampling import read_nearest
 
 _BUDGET = 200_000  # points in a section, within the limits below for each cell
@@ -39,8 +39,8 @@ class Footprints(NamedTuple):
 def take_footprints(mask: np.ndarray) -> Footprints:
     """`mask` is 2D and holds at least one cell."""
     flat, regions = mask.reshape(-1), measure(mask)
-    starts = np.concatenate([[0], np.flatnonzero(flat[1:] != flat[:-1]) + 1])
-    lengths = np.diff(starts, append=len(flat))
+    bounds = run_bounds(flat)
+    starts, lengths = bounds[:-1], np.diff(bounds)
     found = np.searchsorted(np.append(0, regions.label), flat[starts].astype(np.int64))
     runs = np.flatnonzero(found)
     order = np.argsort(np.unique(found[runs], return_index=True)[1])

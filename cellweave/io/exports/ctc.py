@@ -5,8 +5,7 @@ from pathlib import Path
 import numpy as np
 import tifffile
 
-from cellweave.errors import InputError
-from cellweave.io.paths import reading
+from cellweave.errors import InputError, reading
 
 
 def write_mask(folder: Path, index: int, count: int, mask: np.ndarray) -> None:

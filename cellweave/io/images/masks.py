@@ -31,10 +31,6 @@ class Masks(Sequence[np.ndarray]):
                     f"{path}: JPEG changes pixel values, so it cannot hold masks; use TIFF or PNG"
                 )
 
-    @property
-    def names(self) -> list[str]:
-        return self._images.names
-
     def __len__(self) -> int:
         return len(self._images)
 

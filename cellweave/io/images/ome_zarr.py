@@ -6,13 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import zarr
 
-from cellweave.errors import InputError
+from cellweave.errors import InputError, reading
 from cellweave.io.images.stacks import ArrayStack
-from cellweave.io.paths import reading
+from cellweave.io.units import MICROMETRES
 
 CHUNK = 1024
 _VERSION = "0.4"
-_MICROMETRES = {"angstrom": 1e-4, "nanometer": 1e-3, "micrometer": 1.0, "millimeter": 1e3, "meter": 1e6}
 _COMPRESSOR: Any = {"id": "blosc", "cname": "zstd", "clevel": 1, "shuffle": 1}
 _KINDS = {"t": "time", "c": "channel"}
 _COLOURS = ("00FF00", "FF00FF", "00FFFF", "FF0000", "FFFF00", "0080FF")
@@ -47,8 +46,8 @@ class ZarrStack(ArrayStack):
         ):
             scale *= step.get("scale", 1)
         for letter, axis, size in zip(self.axes, axes, scale.tolist(), strict=True):
-            self.spacing[letter] = size * _MICROMETRES.get(axis.get("unit", ""), 1.0)
-        self.unit = "micrometer" if axes[-1].get("unit") in _MICROMETRES else None
+            self.spacing[letter] = size * MICROMETRES.get(axis.get("unit", ""), 1.0)
+        self.unit = "micrometer" if axes[-1].get("unit") in MICROMETRES else None
         self.channels = [str(c.get("label") or "") for c in metadata.get("omero", {}).get("channels", [])]
 
     def take(self, axis: int | None, index: int) -> np.ndarray:

@@ -7,9 +7,8 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from cellweave.errors import InputError
+from cellweave.errors import InputError, reading
 from cellweave.io import limits
-from cellweave.io.paths import reading
 
 
 class Stack(Protocol):

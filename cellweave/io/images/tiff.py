@@ -11,11 +11,9 @@ from xml.etree import ElementTree
 import numpy as np
 import tifffile
 
-from cellweave.errors import InputError
+from cellweave.errors import InputError, reading
 from cellweave.io import limits
-from cellweave.io.paths import reading
-
-_MICROMETRES = {"nm": 1e-3, "µm": 1.0, "um": 1.0, "micron": 1.0, "microns": 1.0, "\\u00B5m": 1.0, "mm": 1e3}
+from cellweave.io.units import MICROMETRES
 
 
 class TiffStack:
@@ -25,15 +23,19 @@ class TiffStack:
         self.path, self._file = path, path.resolve()  # a worker has a working folder of its own
         self._whole: np.ndarray | None = None
         with reading(path, "a TIFF file"), tifffile.TiffFile(path) as tiff:
+            # What an OME-TIFF states of its first image.
+            ome = ElementTree.fromstring(tiff.ome_metadata or "<none/>").find(".//{*}Pixels")
+            stated, channels = ({}, []) if ome is None else (ome.attrib, ome.findall("{*}Channel"))
+            _check_complete(tiff, stated, path)
             series = _series(tiff, path)
             self.shape: tuple[int, ...] = series.shape
             self.axes: str = series.axes
             self.dtype = series.dtype
-            self.spacing, self.unit = _voxel_size(tiff)
+            self.spacing, self.unit = _voxel_size(tiff, stated)
             self._page_shape = series.keyframe.shape
             self._start = series.dataoffset
             self._stored = np.dtype(tiff.byteorder + series.dtype.char)
-            self.channels = _channel_names(tiff)
+            self.channels = [channel.get("Name", "") for channel in channels]
             self.chunks = _chunks(series)
             limit = limits.TILED_FRAME_BYTES if self.chunks else limits.FRAME_BYTES
             limits.check_limit(path, "bytes in a plane", series.keyframe.nbytes, limit)
@@ -128,14 +130,8 @@ def _decode_window(page: Any, rows: range, columns: range) -> np.ndarray:
     return window
 
 
-def _channel_names(tiff: tifffile.TiffFile) -> list[str]:
-    pixels = ElementTree.fromstring(tiff.ome_metadata or "<none/>").find(".//{*}Pixels")
-    return [] if pixels is None else [channel.get("Name", "") for channel in pixels.findall("{*}Channel")]
-
-
 def _series(tiff: tifffile.TiffFile, path: Path) -> Any:
     """The file's one image. A stack written page by page counts as one."""
-    _check_complete(tiff, path)
     series = tiff.series[0]
     if len(tiff.series) == 1:
         return series
@@ -147,9 +143,9 @@ def _series(tiff: tifffile.TiffFile, path: Path) -> Any:
     return tifffile.TiffPageSeries(pages, (len(tiff.series), *series.shape), series.dtype, "I" + series.axes)
 
 
-def _check_complete(tiff: tifffile.TiffFile, path: Path) -> None:
+def _check_complete(tiff: tifffile.TiffFile, ome: dict[str, str], path: Path) -> None:
     """tifffile keeps what it can of a file that was cut short, which would drop frames in silence."""
-    first, ome, promised = tiff.pages.first, _ome_pixels(tiff), 0
+    first, promised = tiff.pages.first, 0
     if ome:
         planes = math.prod(int(ome.get(f"Size{axis}", 1)) for axis in "ZCT")
         limits.check_limit(path, "planes", planes, limits.PLANES)
@@ -162,12 +158,6 @@ def _check_complete(tiff: tifffile.TiffFile, path: Path) -> None:
     ends_properly = tiff.filehandle.read(tiff.tiff.offsetsize) == bytes(tiff.tiff.offsetsize)
     if not ends_properly or tiff.series[0].size < promised:
         raise InputError(f"{path} is truncated or damaged after page {len(tiff.pages)}")
-
-
-def _ome_pixels(tiff: tifffile.TiffFile) -> dict[str, str]:
-    """What an OME-TIFF states of its first image."""
-    pixels = ElementTree.fromstring(tiff.ome_metadata or "<none/>").find(".//{*}Pixels")
-    return {} if pixels is None else pixels.attrib
 
 
 def _page_offsets(series: Any, path: Path) -> list[int]:
@@ -183,11 +173,11 @@ def _page_offsets(series: Any, path: Path) -> list[int]:
     return [page.offset for page in pages]
 
 
-def _voxel_size(tiff: tifffile.TiffFile) -> tuple[dict[str, float], str | None]:
+def _voxel_size(tiff: tifffile.TiffFile, stated: dict[str, str]) -> tuple[dict[str, float], str | None]:
     """The size along each axis that the file states, and its unit. A printer's dots per inch are ignored."""
-    if stated := _ome_pixels(tiff):
+    if stated:
         sizes = {
-            axis: float(stated[key]) * _MICROMETRES.get(stated.get(f"{key}Unit", "µm"), 1.0)
+            axis: float(stated[key]) * MICROMETRES.get(stated.get(f"{key}Unit", "µm"), 1.0)
             for axis in "ZYX"
             if (key := f"PhysicalSize{axis}") in stated
         }
@@ -196,6 +186,6 @@ def _voxel_size(tiff: tifffile.TiffFile) -> tuple[dict[str, float], str | None]:
     if "unit" not in imagej and "spacing" not in imagej:
         return {}, None
     across, down = tiff.pages.first.resolution
-    scale = _MICROMETRES.get(imagej.get("unit", ""))
+    scale = MICROMETRES.get(imagej.get("unit", ""))
     sizes = {"Z": abs(float(imagej.get("spacing", 1))), "Y": 1 / (down or 1), "X": 1 / (across or 1)}
     return {axis: size * (scale or 1) for axis, size in sizes.items()}, "micrometer" if scale else None

@@ -13,9 +13,9 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
 
-from cellweave.errors import InputError
+from cellweave.errors import InputError, reading
 from cellweave.io import limits
-from cellweave.io.paths import PathLike, reading
+from cellweave.io.paths import PathLike
 from cellweave.io.tables.fields import escape_formulas, parse_columns
 
 _SEPARATORS = "\t;,| "

@@ -11,6 +11,7 @@ from cellweave.errors import InputError
 from cellweave.io.paths import kind_of
 from cellweave.io.tables.columns import find_column, numbers, plain_name, refuse
 from cellweave.io.tables.files import read_table
+from cellweave.io.units import MICROMETRES
 
 # One a section. Each has the keys of `_NAMES` that the sheet fills in; `marker` is a list.
 Sheet = list[dict[str, Any]]
@@ -25,7 +26,6 @@ _NAMES = {
     "measurements": ("measurements", "results"),
 }
 _FILES = ("file", "image", "measurements")
-_MICROMETRES = {"nm": 1e-3, "mm": 1e3}
 
 
 def is_sheet(path: Path) -> bool:
@@ -84,6 +84,6 @@ def _thickness(table: pd.DataFrame, name: str, where: object) -> np.ndarray:
     thickness = numbers(table, name, where)
     refuse(table, name, where, thickness <= 0, "a thickness above 0")
     unit = re.sub(r"section|thickness|[\W_]", "", name.lower())
-    if unit not in ("", "µm", "μm", "um", "micron", "microns", *_MICROMETRES):
+    if unit and unit not in MICROMETRES:
         raise InputError(f"{where}, column {name!r}: give the thickness in µm, nm or mm")
-    return thickness * _MICROMETRES.get(unit, 1.0)
+    return thickness * MICROMETRES.get(unit, 1.0)

@@ -70,7 +70,7 @@ def _discs(frame: Frame, shape: tuple[int, ...]) -> np.ndarray:
     if not len(inside):
         return seeds + 1
     spacing, ndim = np.array(frame.spacing), len(shape)
-    size = np.full(len(centres), seeds.size / len(centres) / 3**ndim) if frame.size is None else frame.size
+    size = frame.cells["area"].fillna(seeds.size / len(centres) / 3**ndim).to_numpy()
     radius = (size * spacing.prod() / (np.pi * (ndim + 1) / 3)) ** (1 / ndim)
     distance, nearest = ndimage.distance_transform_edt(seeds < 0, spacing, return_indices=True)
     row = seeds[tuple(nearest)]

@@ -3,8 +3,9 @@
 import time
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 from typing import Any
+
+from threadpoolctl import threadpool_limits
 
 from cellweave.errors import InputError, require_extra
 from cellweave.io.atomic import check_file, output_file
@@ -12,34 +13,28 @@ from cellweave.pipeline.appearance.description import has_looks
 from cellweave.pipeline.appearance.settings import EmbedSettings
 from cellweave.pipeline.inputs.frames import Frames
 from cellweave.pipeline.result.tracks import Tracks
+from cellweave.pipeline.work.runner import Runner
 
 
-def link_with_embeddings(
-    link: Callable[..., Tracks],
-    frames: Frames,
-    embed: Any,
-    *,
-    threads: int | None = None,
-    progress: bool = False,
-    **more: Any,
-) -> Tracks:
-    """Wrap a `link_frames`. The cells gain the column `log_variance`, and the run a record, `embedding`."""
+def link_with_embeddings(link: Callable[..., Tracks], frames: Frames, embed: Any, runner: Runner) -> Tracks:
+    """Call `link` without embeddings and then with. The cells gain the column `log_variance`."""
     settings = EmbedSettings.of(embed)
     require_extra("deep", "torch", "safetensors")
-    from cellweave.models.embedder import SIGNATURE, single_threaded_maths
+    from cellweave._torch import torch_threads
+    from cellweave.models.embedder import SIGNATURE
     from cellweave.pipeline.appearance.learning import Learner, NothingToLearnError
 
     if settings.save:
         check_file(settings.save, SIGNATURE)
-    link = partial(link, frames, threads=threads, progress=progress, **more)
     # Missing weights should show before the long work.
-    learner = Learner(frames, settings, threads, progress)
+    learner = Learner(frames, settings, runner)
     first = None if settings.model else link()
     start = time.perf_counter()
     try:
         if not has_looks(frames):
             raise NothingToLearnError("a table of positions holds no looks; add --images, or give masks")
-        with single_threaded_maths():
+        # These networks are too small to share out; frames and folds run side by side instead.
+        with torch_threads(1), threadpool_limits(1, "blas"):
             embedder, embeddings, summary = learner.learn(first) if first else learner.reuse()
     except NothingToLearnError as error:
         if first is None or settings.save:

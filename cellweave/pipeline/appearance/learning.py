@@ -22,7 +22,7 @@ from cellweave.pipeline.appearance.description import Describer, read_with_mask
 from cellweave.pipeline.appearance.settings import PRESETS, Crop, EmbedSettings, Preset
 from cellweave.pipeline.inputs.frames import Frames
 from cellweave.pipeline.result.tracks import Tracks
-from cellweave.pipeline.work.progress import progress_bar
+from cellweave.pipeline.work.runner import Runner
 
 _CONFIDENT, _RIVALS = 0.8, 6
 _SAMPLE_CELLS, _SPOILED_CELLS = 5000, 1000
@@ -59,8 +59,8 @@ class Learned(NamedTuple):
 class Learner:
     """Describes a stack's cells, and embeds them with a new model (`learn`) or a saved one (`reuse`)."""
 
-    def __init__(self, frames: Frames, settings: EmbedSettings, threads: int | None, progress: bool) -> None:
-        self.frames, self.settings, self.threads, self.progress = frames, settings, threads, progress
+    def __init__(self, frames: Frames, settings: EmbedSettings, runner: Runner) -> None:
+        self.frames, self.settings, self.runner, self.threads = frames, settings, runner, runner.threads
         self.preset = settings.preset if isinstance(settings.preset, Preset) else PRESETS[settings.preset]
         crop = self.preset.crop
         if settings.model:
@@ -120,9 +120,7 @@ class Learner:
         return np.searchsorted(self.start, rows, "right") - 1
 
     def _each(self, function: Callable[[int], Any], indices: Sequence[int], title: str) -> list[Any]:
-        return list(
-            progress_bar(thread_map(function, indices, self.threads), len(indices), title, self.progress)
-        )
+        return list(self.runner.watch(thread_map(function, indices, self.threads), len(indices), title))
 
     def _table(self, index: int) -> pd.DataFrame:
         frame, mask = read_with_mask(self.frames, index)

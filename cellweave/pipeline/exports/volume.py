@@ -2,27 +2,24 @@
 
 from itertools import product
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from cellweave.errors import InputError
+from cellweave.features.runs import relabel
 from cellweave.io import limits
 from cellweave.io.atomic import check_folder, output_folder
 from cellweave.io.images import ome_zarr
 from cellweave.io.images.planes import Window
 from cellweave.io.images.sequence import Images, open_images
 from cellweave.pipeline.exports.canvas import draw, in_squares, outline, warp_window
-from cellweave.pipeline.inputs.frames import frame_positions
-from cellweave.pipeline.result.masks import ResultMasks, relabel, unchanged_files
+from cellweave.pipeline.result.masks import ResultMasks, unchanged_files
+from cellweave.pipeline.result.tracks import Tracks
 from cellweave.pipeline.volume.branches import join_branches
 from cellweave.pipeline.volume.layout import lay_out, marker_names
 from cellweave.pipeline.work.progress import progress_bar
 from cellweave.transforms import Transform
-
-if TYPE_CHECKING:
-    from cellweave.pipeline.result.tracks import Tracks
 
 _KIND = "OME-Zarr"
 
@@ -36,7 +33,7 @@ class _Plan(NamedTuple):
 
 
 def export_zarr(
-    tracks: "Tracks", path: Path, masks: Any, progress: bool, *, images: Any = None, **options: Any
+    tracks: Tracks, path: Path, masks: Any, progress: bool, *, images: Any = None, **options: Any
 ) -> None:
     """`images` stands in for the run's own. The other options are those of `_plan_volume`."""
     stored = ResultMasks(tracks, masks)
@@ -55,7 +52,7 @@ def export_zarr(
 
 
 def _plan_volume(
-    tracks: "Tracks",
+    tracks: Tracks,
     masks: ResultMasks,
     *,
     sheet: Any = None,
@@ -88,7 +85,7 @@ def _plan_volume(
 
 
 def _plan_timelapse(
-    tracks: "Tracks", masks: ResultMasks, pixel_size: float | None = None, **options: Any
+    tracks: Tracks, masks: ResultMasks, pixel_size: float | None = None, **options: Any
 ) -> _Plan:
     if any(options.get(name) for name in ("sheet", "thickness", "branches")):
         raise InputError(
@@ -108,15 +105,14 @@ class _Writer:
     """Each marker is a channel. Labels need an image, so the cells' silhouettes stand in for none."""
 
     def __init__(
-        self, stage: Path, tracks: "Tracks", plan: _Plan, masks: ResultMasks, images: Images | None
+        self, stage: Path, tracks: Tracks, plan: _Plan, masks: ResultMasks, images: Images | None
     ) -> None:
         self._stage, self._plan, self._masks, self._images = stage, plan, masks, images
         self._labels = tracks.cells["label"].to_numpy()
         self._ids = plan.ids.astype(np.uint32 if plan.ids.max(initial=0) < 2**32 else np.uint64)
         self._names, dtype = [["cells"]], np.dtype(np.uint8)
         if images:
-            exact = tracks.run.get("input_kind") != "table"
-            self._index = frame_positions(tracks.frames, len(images), "images", exact=exact)
+            self._index = tracks.positions_among(len(images), "images").tolist()
             kinds = [(plane.channels, plane.stack.dtype) for plane in map(images.plane, self._index)]
             files, stated = list(map(str, images.paths)), list(map(images.channel_names, self._index))
             self._names = marker_names(tracks, plan.sheet, [count for count, _ in kinds], files, stated)
@@ -133,13 +129,11 @@ class _Writer:
     def write(self, frame: int) -> None:
         index, places = self._masks.index[frame], [(None, (slot,)) for slot in self._plan.slots[frame]]
         rows, mask = self._masks.rows(index), self._masks.plane(index)
-        labels = pd.Index(self._labels[rows])
-        labels.get_indexer([0])  # Builds the hash table, which threads must not race to do.
         with in_squares(mask, self._stage / "scratch") as source:
 
             def paint(window: Window) -> np.ndarray | None:
                 found = self._moved(source, frame, window, True)
-                return None if found is None else relabel(found, labels, self._ids[rows])
+                return None if found is None else relabel(found, self._labels[rows], self._ids[rows])
 
             draw(self._label_levels, places, paint, smooth=False)
         if self._images:

@@ -3,7 +3,6 @@
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +19,6 @@ from cellweave.io.paths import describe_files, file_state
 from cellweave.io.rois import RoiSets, measure_outlines, paint_outlines
 from cellweave.io.tables.sheet import Sheet
 from cellweave.pipeline.inputs.measuring import cell_columns, check_shapes, intensity_columns, measure_section
-from cellweave.pipeline.work.progress import progress_bar
 from cellweave.pipeline.work.runner import Runner
 
 
@@ -30,31 +28,16 @@ class Frame:
 
     number: int
     cells: pd.DataFrame  # label, (z,) y, x, area and other columns, in order of label and in the input's unit
-    mask: np.ndarray | None = None
-    image: np.ndarray | None = None  # channels last
-    regions: Regions | None = None  # of a label image, in the rows of `cells`
-    spacing: tuple[float, ...] | None = None
-
-    @cached_property
-    def points(self) -> np.ndarray:
-        """(n, 2) or (n, 3) positions, scaled by the spacing."""
-        points = np.column_stack(
-            [self.cells[axis].to_numpy(np.float64) for axis in "zyx" if axis in self.cells]
-        )
-        return points * self.spacing if self.spacing else points
-
-    @cached_property
-    def size(self) -> np.ndarray | None:
-        """(n,) areas or volumes, if the input has them."""
-        size = self.cells["area"].to_numpy(np.float64)
-        return None if np.isnan(size).any() else size
+    mask: np.ndarray | None
+    image: np.ndarray | None  # channels last
+    regions: Regions | None  # of a label image, in the rows of `cells`
+    spacing: tuple[float, ...]
 
 
 class Frames(Sequence[Frame]):
     """Indexing reads a frame's pixels anew. Only tables are kept."""
 
     kind: str
-    has_masks = False
 
     def __init__(self, numbers: Sequence[int], ndim: int, sources: list[Path]) -> None:
         self.numbers, self.ndim, self.sources = list(numbers), ndim, sources
@@ -84,7 +67,7 @@ class Frames(Sequence[Frame]):
     def cells(self, index: int) -> pd.DataFrame:
         """A frame's table, without its pixels."""
 
-    def measure(self, runner: Runner, progress: bool = False) -> None:
+    def measure(self, runner: Runner) -> None:
         """Make every frame's table now, in parallel."""
 
     def table(self) -> pd.DataFrame:
@@ -126,12 +109,12 @@ class Frames(Sequence[Frame]):
         self._states |= {path: file_state(path) for path in images.paths}
         if images.ndim != self.ndim:
             raise InputError(f"{images.where(0)} is {images.ndim}D, but the cells are {self.ndim}D")
-        self._image_index = frame_positions(self.numbers, len(images), "images", exact=self.kind != "table")
+        self._image_index = frame_positions(self.numbers, len(images), "images", self.kind)
 
 
-def frame_positions(numbers: list[int], count: int, what: str, *, exact: bool) -> Sequence[int]:
-    """Where each numbered frame is among `count` images. Unless `exact`, some frames may have no cells."""
-    first, last = numbers[0], numbers[-1]
+def frame_positions(numbers: list[int], count: int, what: str, kind: str | None) -> Sequence[int]:
+    """Where each numbered frame is among `count` images. A table has no rows for a frame with no cells."""
+    first, last, exact = numbers[0], numbers[-1], kind != "table"
     if count == len(numbers):
         return range(count)
     if not exact and count == last - first + 1:
@@ -162,7 +145,6 @@ class TableFrames(Frames):
 
 class MaskFrames(Frames):
     kind = "masks"
-    has_masks = True
     masks: Masks
 
     def __init__(self, masks: Masks) -> None:
@@ -175,10 +157,10 @@ class MaskFrames(Frames):
             self._tables[index] = pd.DataFrame(measure_section(*self.planes(index)))
         return self._tables[index]
 
-    def measure(self, runner: Runner, progress: bool = False) -> None:
+    def measure(self, runner: Runner) -> None:
         left = [index for index in range(len(self)) if index not in self._tables]
         records = runner.map(measure_section, map(self.planes, left), len(left))
-        for record, index in zip(progress_bar(records, len(left), "Measuring", progress), left, strict=True):
+        for record, index in zip(runner.watch(records, len(left), "Measuring"), left, strict=True):
             self.keep(index, record)
 
     def keep(self, index: int, columns: dict[str, np.ndarray]) -> None:
@@ -217,10 +199,10 @@ class RoiFrames(Frames):
         self._sets = RoiSets(sources)
         super().__init__(range(len(self._sets)), 2, sources)
 
-    def measure(self, runner: Runner, progress: bool = False) -> None:
+    def measure(self, runner: Runner) -> None:
         # Decoding outlines holds the GIL, so threads help only with the images.
         tables = thread_map(self.cells, range(len(self)), runner.threads if self.images else 1)
-        list(progress_bar(tables, len(self), "Measuring", progress))
+        list(runner.watch(tables, len(self), "Measuring"))
 
     def mask(self, index: int, shape: tuple[int, ...]) -> np.ndarray:
         """The outlines, filled in an image of that shape."""
@@ -228,10 +210,6 @@ class RoiFrames(Frames):
 
     def cells(self, index: int) -> pd.DataFrame:
         return self._tables[index] if index in self._tables else self._read(index).cells
-
-    def attach(self, images: Any) -> None:
-        super().attach(images)
-        self.has_masks = True
 
     def _read(self, index: int) -> Frame:
         image, mask = self._image(index), None

@@ -23,11 +23,6 @@ _LASTING = 0.3
 _WORTH_WIDENING = 0.01
 
 
-def is_linked(counts: list[int], span: Span, found: Match) -> bool:
-    """Whether more than a scrap of the smaller section found partners."""
-    return len(found.source) > 0.05 * min(counts[span[0]], counts[span[1]])
-
-
 def bridge_gaps(
     counts: list[int], pairs: dict[Span, Match], link: Callable[[Sequence[Span]], Iterable[Match]]
 ) -> dict[Span, Match]:

@@ -1,6 +1,7 @@
 """What linking sections and linking a time-lapse have in common."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from cellweave.pipeline.inputs.frames import Frames
@@ -25,11 +26,11 @@ def run_linker(
         from cellweave.pipeline.warps.register import as_priors
 
         priors = as_priors(registration, frames)
-    with open_runner(threads, scheduler, store, frames.check_unchanged) as runner:
+
+    with open_runner(threads, scheduler, store, frames.check_unchanged, progress) as runner:
+        link = partial(link_frames, frames, runner, priors=priors)
         if not embed:
-            return link_frames(frames, priors=priors, runner=runner, threads=threads, progress=progress)
+            return link()
         from cellweave.pipeline.appearance.embedding import link_with_embeddings
 
-        return link_with_embeddings(
-            link_frames, frames, embed, priors=priors, runner=runner, threads=threads, progress=progress
-        )
+        return link_with_embeddings(link, frames, embed, runner)

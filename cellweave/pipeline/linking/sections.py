@@ -6,18 +6,20 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
-from cellweave.engine import Cells, Match
-from cellweave.pipeline.inputs.frames import Frame, Frames
+from cellweave.engine import Links, Match
+from cellweave.engine.motion.timeline import Priors
+from cellweave.pipeline.inputs.frame_cells import FrameCells
+from cellweave.pipeline.inputs.frames import Frames
 from cellweave.pipeline.inputs.opening import open_frames
-from cellweave.pipeline.linking.bridges import Span, bridge_gaps, is_linked
+from cellweave.pipeline.linking.bridges import Span, bridge_gaps
 from cellweave.pipeline.linking.linker import run_linker
 from cellweave.pipeline.linking.pairs import as_match, link_pair
 from cellweave.pipeline.linking.stacked import part_stacked
 from cellweave.pipeline.result.tracks import Tracks
-from cellweave.pipeline.work.progress import progress_bar
-from cellweave.pipeline.work.runner import Runner
+from cellweave.pipeline.work.runner import IN_THREADS, Runner
+
+_LEAST_LINKED_SHARE = 0.05  # of the smaller section
 
 
 def link_sections(
@@ -53,69 +55,53 @@ def link_sections(
 
 def link_frames(
     frames: Frames,
+    runner: Runner = IN_THREADS,
     *,
     embeddings: Callable[..., Any] | None = None,
-    priors: Callable[..., Any] | None = None,
-    runner: Runner | None = None,
-    threads: int | None = None,
-    progress: bool = False,
+    priors: Priors | None = None,
 ) -> Tracks:
     """`link_sections` for frames that are already open."""
-    runner = runner or Runner(threads)
 
     def job(span: Span) -> tuple[Any, ...]:
         looks = embeddings(*span) if embeddings else ((), ())
-        tables = [Frame(index, frames.cells(index), spacing=frames.spacing) for index in span]
-        source, target = (Cells(t.points, t.size, *look) for t, look in zip(tables, looks, strict=True))
+        source, target = (stack.cells(index, *look) for index, look in zip(span, looks, strict=True))
         prior = priors(*span, source.points) if priors else None
         masks = tuple(map(frames.masks.plane, span)) if frames.masks and frames.ndim == 2 else None
         return source, target, prior, masks, math.prod(frames.spacing)
 
     def link(spans: Sequence[Span], description: str = "Bridging") -> Iterable[Match]:
         records = runner.map(link_pair, map(job, spans), len(spans))
-        return progress_bar(map(as_match, records), len(spans), description, progress)
+        return runner.watch(map(as_match, records), len(spans), description)
 
     start = time.perf_counter()
-    frames.measure(runner, progress)
-    counts = [len(frames.cells(index)) for index in range(len(frames))]
+    frames.measure(runner)
+    cells = frames.table()
+    stack = FrameCells(cells, frames.numbers, frames.spacing)
     read = time.perf_counter()
     spans = [(index, index + 1) for index in range(len(frames) - 1)]
     pairs = dict(zip(spans, link(spans, "Linking"), strict=True))
     linked = time.perf_counter()
-    bridges = bridge_gaps(counts, pairs, link)
-    found = pairs | bridges
-    sizes = [Frame(index, frames.cells(index)).size for index in range(len(frames))]
-    if frames.ndim == 2 and all(size is not None for size in sizes):
-        found = part_stacked(sizes, found)  # type: ignore[arg-type]
+    found = pairs | bridge_gaps(stack.counts.tolist(), pairs, link)
+    sizes = [size for size in map(stack.size, range(len(stack))) if size is not None]
+    if frames.ndim == 2 and len(sizes) == len(stack):
+        found = part_stacked(sizes, found)
     timings = {"read": read - start, "link": linked - read, "bridge": time.perf_counter() - linked}
-
-    cells = frames.table()
     run = {
         "mode": "sections",
         **frames.describe(),
-        "pairs": [_describe(frames.numbers, counts, span, found[span]) for span in pairs],
+        "pairs": [_describe(stack, span, found[span]) for span in pairs],
         "timings": timings,
     }
-    return Tracks.from_links(cells, _link_table(cells, counts, found), run)
+    links = Links.join(match.shifted(*stack.start[list(span)]) for span, match in found.items())
+    return Tracks.from_rows(cells, links, run)
 
 
-def _describe(numbers: list[int], counts: list[int], span: Span, found: Match) -> dict[str, Any]:
+def _describe(stack: FrameCells, span: Span, found: Match) -> dict[str, Any]:
+    counts = np.diff(stack.start[span[0] : span[1] + 2]).tolist()
     return {
-        "source_frame": numbers[span[0]],
-        "target_frame": numbers[span[1]],
-        "linked_share": len(found.source) / max(counts[span[0]], 1),
-        "linked": is_linked(counts, span, found),
+        "source_frame": stack.numbers[span[0]],
+        "target_frame": stack.numbers[span[1]],
+        "linked_share": len(found.source) / max(counts[0], 1),
+        "linked": len(found.source) > _LEAST_LINKED_SHARE * min(counts),
         **found.parameters,
     }
-
-
-def _link_table(cells: pd.DataFrame, counts: list[int], found: dict[Span, Match]) -> pd.DataFrame:
-    first = np.cumsum([0, *counts])
-    columns: dict[str, np.ndarray] = {}
-    for side, end in enumerate(("source", "target")):
-        rows = np.concatenate(
-            [first[:0], *(getattr(m, end) + first[span[side]] for span, m in found.items())]
-        )
-        columns |= {f"{end}_{name}": cells[name].to_numpy()[rows] for name in ("frame", "label")}
-    probability = np.concatenate([np.empty(0), *(m.probability for m in found.values())])
-    return pd.DataFrame(columns | {"probability": probability}, copy=False)

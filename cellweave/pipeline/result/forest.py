@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from cellweave.engine import Links
 from cellweave.errors import InputError
 
 
@@ -35,8 +36,8 @@ class CellIndex:
         return rows
 
 
-def link_rows(cells: pd.DataFrame, links: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
-    """The rows in `cells` of each link's source and target."""
+def link_rows(cells: pd.DataFrame, links: pd.DataFrame) -> Links:
+    """A table of links, as rows of `cells`."""
     index, ends = CellIndex(cells), []
     for end in ("source", "target"):
         frames, labels = links[f"{end}_frame"].to_numpy(), links[f"{end}_label"].to_numpy()
@@ -47,7 +48,7 @@ def link_rows(cells: pd.DataFrame, links: pd.DataFrame) -> tuple[np.ndarray, np.
                 f"a link names label {labels[link]} in frame {frames[link]}, which is not a cell"
             )
         ends.append(rows)
-    return ends[0], ends[1]
+    return Links(ends[0], ends[1], links["probability"].to_numpy(np.float64))
 
 
 def grow_forest(cells: pd.DataFrame, source: np.ndarray, target: np.ndarray) -> Forest:

@@ -1,28 +1,25 @@
 """The masks behind a result, read again and checked against it."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from cellweave._runtime import thread_map
 from cellweave.errors import InputError
 from cellweave.features.measure import Regions, measure
+from cellweave.features.runs import relabel
 from cellweave.io.images.masks import MaskPlane, open_masks
 from cellweave.io.paths import Ordered, describe_files
 from cellweave.io.rois import RoiMasks
-from cellweave.pipeline.inputs.frames import frame_positions
 from cellweave.pipeline.inputs.measuring import measure_plane
-
-if TYPE_CHECKING:
-    from cellweave.pipeline.result.tracks import Tracks
+from cellweave.pipeline.result.tracks import Tracks
 
 
 class ResultMasks:
     """Label images for `tracks`: those given, or else the run's own if they are unchanged."""
 
-    def __init__(self, tracks: "Tracks", masks: Any = None) -> None:
+    def __init__(self, tracks: Tracks, masks: Any = None) -> None:
         self._cells, kind = tracks.cells, tracks.run.get("input_kind")
         self.measured, self.outlined = kind == "masks", kind == "rois" and masks is None
         self._masks: Any
@@ -38,11 +35,11 @@ class ResultMasks:
         self.paths: list[Path] = self._masks.paths
         if self._masks.ndim != len(tracks.axes):
             raise InputError(f"the masks are {self._masks.ndim}D, but the cells are {len(tracks.axes)}D")
-        positions = np.array(frame_positions(tracks.frames, len(self._masks), "masks", exact=kind != "table"))
+        positions = tracks.positions_among(len(self._masks), "masks")
         self.index: list[int] = positions.tolist()  # each frame's place in the sequence of masks
         self.extents: dict[int, tuple[int, ...]] = {}
         # Each cell's place in the sequence of masks.
-        self.position = positions[np.searchsorted(tracks.frames, self._cells["frame"])]
+        self.position = positions.repeat(tracks.by_frame.counts)
 
     def __len__(self) -> int:
         return len(self._masks)
@@ -91,11 +88,11 @@ class ResultMasks:
             raise InputError(f"{where} has changed since the run, at label {changed[0]}: link again")
 
 
-def has_stored_masks(tracks: "Tracks") -> bool:
+def has_stored_masks(tracks: Tracks) -> bool:
     return tracks.run.get("input_kind") in ("masks", "rois") and bool(tracks.run.get("inputs"))
 
 
-def unchanged_files(tracks: "Tracks", key: str) -> list[Path]:
+def unchanged_files(tracks: Tracks, key: str) -> list[Path]:
     """The run's "inputs" or "images"."""
     files = Ordered(Path(record["path"]) for record in tracks.run[key])
     for file, record in zip(files, tracks.run[key], strict=True):
@@ -105,14 +102,3 @@ def unchanged_files(tracks: "Tracks", key: str) -> list[Path]:
         if describe_files([file])[0]["sha256"] != record["sha256"]:
             raise InputError(f"{file} has changed since the run: link again")
     return files
-
-
-def relabel(mask: np.ndarray, labels: Any, values: np.ndarray) -> np.ndarray:
-    """Replace each of `labels` by its value, and any other by 0. Each run of pixels is looked up once."""
-    flat = mask.reshape(-1)
-    starts = np.concatenate([[0], np.flatnonzero(flat[1:] != flat[:-1]) + 1])
-    found = (labels if isinstance(labels, pd.Index) else pd.Index(labels)).get_indexer(
-        flat[starts].astype(np.int64)
-    )
-    runs = np.append(values, values.dtype.type(0))[found]
-    return np.repeat(runs, np.diff(starts, append=len(flat))).reshape(mask.shape)

@@ -9,11 +9,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from cellweave.engine import Links
 from cellweave.errors import InputError
 from cellweave.io.atomic import output_folder
 from cellweave.io.paths import PathLike
 from cellweave.io.results import LINK_COLUMNS, read_result, write_result
 from cellweave.io.tables.columns import cell_order, unclashed
+from cellweave.pipeline.inputs.frame_cells import FrameCells
+from cellweave.pipeline.inputs.frames import frame_positions
 from cellweave.pipeline.result.forest import Forest, grow_forest, link_rows
 from cellweave.report import write_report
 
@@ -39,21 +42,26 @@ class Tracks:
         """Number the tracks and lineages that `links` make of `cells`, and put both tables in order."""
         order = cell_order(cells["frame"].to_numpy(), cells["label"].to_numpy())
         cells = (cells if order is None else cells.take(order)).reset_index(drop=True)
-        links = links[LINK_COLUMNS].astype(
-            dict.fromkeys(LINK_COLUMNS, np.int64) | {"probability": np.float64}
-        )
-        source, target = link_rows(cells, links)
-        if (order := cell_order(source, target)) is not None:
-            links, source, target = links.take(order), source[order], target[order]
-        forest = grow_forest(cells, source, target)
+        return cls.from_rows(cells, link_rows(cells, links), run)
+
+    @classmethod
+    def from_rows(cls, cells: pd.DataFrame, links: Links, run: dict[str, Any]) -> "Tracks":
+        """`from_links`, for cells in order of frame and label, and links between their rows."""
+        if (order := cell_order(links.source, links.target)) is not None:
+            links = links.take(order)
+        forest = grow_forest(cells, links.source, links.target)
+        ends = [
+            cells[name].to_numpy(np.int64)[rows]
+            for rows in (links.source, links.target)
+            for name in ("frame", "label")
+        ]
+        table = pd.DataFrame(dict(zip(LINK_COLUMNS, [*ends, links.probability], strict=True)), copy=False)
         columns = {name: cells[name] for name in ("frame", "label", "z", "y", "x") if name in cells}
         columns["area"] = cells["area"] if "area" in cells else np.full(len(cells), np.nan)
         others = [name for name in cells.columns if name not in columns]
         columns |= dict(zip(_IDS, (forest.track, forest.lineage), strict=True))
         columns |= {new: cells[name] for name, new in zip(others, unclashed(others, _IDS), strict=True)}
-        return cls(
-            pd.DataFrame(columns, copy=False), links.reset_index(drop=True), run, source, target, forest
-        )
+        return cls(pd.DataFrame(columns, copy=False), table, run, links.source, links.target, forest)
 
     @classmethod
     def load(cls, folder: PathLike) -> "Tracks":
@@ -127,6 +135,22 @@ class Tracks:
     @property
     def spacing(self) -> tuple[float, ...]:
         return tuple(self.run.get("spacing") or [1.0] * len(self.axes))
+
+    @cached_property
+    def by_frame(self) -> FrameCells:
+        return FrameCells(self.cells, self.frames, self.spacing)
+
+    @property
+    def link_rows(self) -> Links:
+        return Links(self.source, self.target, self.links["probability"].to_numpy())
+
+    @property
+    def linked_shares(self) -> np.ndarray:
+        return self.by_frame.linked_shares(self.link_rows)
+
+    def positions_among(self, count: int, what: str) -> np.ndarray:
+        """Where each frame is in a sequence of `count` images."""
+        return np.array(frame_positions(self.frames, count, what, self.run.get("input_kind")))
 
     @cached_property
     def tracks(self) -> pd.DataFrame:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from cellweave.engine.links import Constraints, Links, among
 from cellweave.errors import InputError
 from cellweave.io.paths import PathLike
 from cellweave.io.results import LINK_COLUMNS, link_table
@@ -15,7 +16,7 @@ from cellweave.io.tables.columns import plain_name, refuse
 from cellweave.io.tables.files import read_table
 from cellweave.pipeline.result.forest import CellIndex
 from cellweave.pipeline.result.tracks import Tracks
-from cellweave.pipeline.review.mending import Corrections, mend
+from cellweave.pipeline.review.mending import mend
 
 ENDS = LINK_COLUMNS[:4]
 _FORCES = dict.fromkeys(("force", "forced", "accept"), True) | dict.fromkeys(
@@ -43,32 +44,25 @@ def correct(
     new = _located(tracks, pd.concat(given, ignore_index=True))
     earlier = _located(tracks, _recorded(tracks.run))
     # A second verdict on the same link is a change of mind.
-    standing = earlier[~_links(earlier).isin(_links(new))]
+    standing = earlier[~among(_rows(earlier), _rows(new))]
     every = pd.concat([standing, new], ignore_index=True).drop_duplicates(["source", "target", "forced"])
     _refuse(list(_contradictions(every, 2 if tracks.run.get("mode") == "timelapse" else 1)))
 
     found, solved = mend(tracks, _by_action(earlier), _by_action(every), threads)
-    cells = tracks.cells.drop(columns=["track_id", "lineage_id"])
-    links = {
-        f"{end}_{name}": cells[name].to_numpy()[getattr(found, end)]
-        for end in ("source", "target")
-        for name in ("frame", "label")
-    }
-    table = pd.DataFrame(links | {"probability": found.probability})
     actions = every[ENDS].assign(action=np.where(every["forced"], "force", "forbid"))
     run = tracks.run | {
-        "pairs": _recount(tracks, table, solved),
+        "pairs": list(_recount(tracks, found, solved)),
         "corrections": actions.to_dict("records"),
         "solved_again": solved,
         "timings": tracks.run.get("timings", {}) | {"correct": time.perf_counter() - start},
     }
-    return Tracks.from_links(cells, table, run)
+    return Tracks.from_rows(tracks.cells.drop(columns=["track_id", "lineage_id"]), found, run)
 
 
 def changes(before: Tracks, after: Tracks) -> tuple[int, int]:
     """How many links a correction added, and how many it removed."""
-    old, new = (tracks.source << 32 | tracks.target for tracks in (before, after))
-    return int((~np.isin(new, old)).sum()), int((~np.isin(old, new)).sum())
+    kept = int(among(before.link_rows.pairs, after.link_rows.pairs).sum())
+    return len(after.links) - kept, len(before.links) - kept
 
 
 def _read(source: PathLike | pd.DataFrame) -> pd.DataFrame:
@@ -125,13 +119,13 @@ def _located(tracks: Tracks, table: pd.DataFrame) -> pd.DataFrame:
     return table
 
 
-def _by_action(table: pd.DataFrame) -> Corrections:
-    rows, forced = table[["source", "target"]].to_numpy(np.int64), table["forced"].to_numpy(bool)
-    return Corrections(rows[forced], rows[~forced])
+def _by_action(table: pd.DataFrame) -> Constraints:
+    rows, forced = _rows(table), table["forced"].to_numpy(bool)
+    return Constraints(rows[forced], rows[~forced])
 
 
-def _links(table: pd.DataFrame) -> pd.Series:
-    return table["source"] * 2**32 + table["target"]
+def _rows(table: pd.DataFrame) -> np.ndarray:
+    return table[["source", "target"]].to_numpy(np.int64)
 
 
 def _contradictions(table: pd.DataFrame, most_targets: int) -> Iterator[str]:
@@ -154,18 +148,15 @@ def _refuse(faults: list[str]) -> None:
         raise InputError("\n  ".join(["the corrections cannot be applied:", *faults[:_NAMED], *more]))
 
 
-def _recount(tracks: Tracks, links: pd.DataFrame, solved: list[list[int]]) -> list[dict[str, Any]]:
+def _recount(tracks: Tracks, links: Links, solved: list[list[int]]) -> Iterator[dict[str, Any]]:
     """The run's pairs, with new shares wherever links may have changed."""
-    frames, pairs = tracks.cells["frame"].to_numpy(), []
-    for pair in tracks.run.get("pairs", []):
-        first, second = pair["source_frame"], pair["target_frame"]
-        if any(low <= first and second <= high for low, high in solved):
-            own = links[(links["source_frame"] == first) & (links["target_frame"] == second)]
-            count = frames.searchsorted(first, "right") - frames.searchsorted(first)
-            share = own["source_label"].nunique() / max(int(count), 1)
-            pair = pair | {"linked_share": share, "linked": pair["linked"] or share > 0.1}
-            if "confidence" in pair and len(own):
+    stack = tracks.by_frame
+    shares, ends = stack.linked_shares(links).tolist(), stack.frame(links.pairs)
+    for index, pair in enumerate(tracks.run.get("pairs", [])):
+        if any(low <= pair["source_frame"] and pair["target_frame"] <= high for low, high in solved):
+            pair = pair | {"linked_share": shares[index], "linked": pair["linked"] or shares[index] > 0.1}
+            if "confidence" in pair and shares[index]:
                 # Links are no more probable than the alignment behind them.
-                pair["confidence"] = max(pair["confidence"], float(own["probability"].median()))
-        pairs.append(pair)
-    return pairs
+                own = links.probability[(ends == (index, index + 1)).all(axis=1)]
+                pair["confidence"] = max(pair["confidence"], float(np.median(own)))
+        yield pair

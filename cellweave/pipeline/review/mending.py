@@ -13,8 +13,10 @@ from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
 
 from cellweave.engine import Links, match
+from cellweave.engine.links import Constraints, among
+from cellweave.engine.motion.lineage import track
+from cellweave.pipeline.inputs.frame_cells import FrameCells
 from cellweave.pipeline.linking.bridges import Span
-from cellweave.pipeline.result.frame_cells import FrameCells
 from cellweave.pipeline.result.tracks import Tracks
 
 # Frames on either side, from which a time-lapse's motion is fitted again.
@@ -23,40 +25,35 @@ _LEAST_BRIDGE = 0.7
 _NEIGHBOURS = 10
 
 
-class Corrections(NamedTuple):
-    """Each is (k, 2): a source and a target a row."""
-
-    forced: np.ndarray
-    forbidden: np.ndarray
-
-
 class _Change(NamedTuple):
-    earlier: Corrections
-    now: Corrections
+    earlier: Constraints
+    now: Constraints
     upset: np.ndarray  # the links that the corrections themselves add or remove
 
 
 def mend(
-    tracks: Tracks, earlier: Corrections, now: Corrections, threads: int | None
+    tracks: Tracks, earlier: Constraints, now: Constraints, threads: int | None
 ) -> tuple[Links, list[list[int]]]:
     """The links under the corrections `now`, and the first and last frame of each solve."""
     forced, forbidden = now
-    stack, timelapse = FrameCells.of(tracks), tracks.run.get("mode") == "timelapse"
-    links = Links(tracks.source, tracks.target, tracks.links["probability"].to_numpy())
+    stack, timelapse = tracks.by_frame, tracks.run.get("mode") == "timelapse"
+    links = tracks.link_rows
     rival = np.isin(links.target, forced[:, 1]) | (not timelapse and np.isin(links.source, forced[:, 0]))
-    dropped = (rival & ~_among(_pairs(links), forced)) | _among(_pairs(links), forbidden)
-    upset = np.concatenate([_pairs(links)[dropped], forced[~_among(forced, _pairs(links))]])
-    forbidden, links = np.concatenate([forbidden, _pairs(links)[dropped]]), _take(links, ~dropped)
+    dropped = (rival & ~among(links.pairs, forced)) | among(links.pairs, forbidden)
+    upset = np.concatenate([links.pairs[dropped], forced[~among(forced, links.pairs)]])
+    forbidden, links = np.concatenate([forbidden, links.pairs[dropped]]), links.take(~dropped)
 
     # In sections, even a link that was there already can seed the region around it.
-    affected = upset if timelapse else np.concatenate([upset, forced[~_among(forced, earlier.forced)]])
+    affected = upset if timelapse else np.concatenate([upset, forced[~among(forced, earlier.forced)]])
     spans = sorted({(first, last) for first, last in stack.frame(affected).tolist()})
     if timelapse:
         spans = list(_windows(spans, stack.frame(forced), len(stack)))
-    change = _Change(earlier, Corrections(forced, forbidden), upset)
+    change = _Change(earlier, Constraints(forced, forbidden), upset)
     for span in sorted(spans, key=lambda span: span[1] - span[0]):
-        links = (_mend_window if timelapse else _mend_pair)(stack, span, links, change, threads)
-    probability = np.where(_among(_pairs(links), forced), 1.0, links.probability)
+        near = (links.target >= stack.start[span[0]]) & (links.source < stack.start[span[1] + 1])
+        mended = (_mend_window if timelapse else _mend_pair)(stack, span, links.take(near), change, threads)
+        links = Links.join([links.take(~near), mended])
+    probability = np.where(among(links.pairs, forced), 1.0, links.probability)
     solved = [[stack.numbers[index] for index in span] for span in spans]
     return Links(links.source, links.target, probability), solved
 
@@ -68,37 +65,36 @@ def _mend_pair(stack: FrameCells, span: Span, links: Links, change: _Change, thr
     earlier, now, upset = change
     cells, first = [stack.cells(index) for index in span], stack.start[list(span)]
 
-    def solve(corrections: Corrections) -> Links:
+    def solve(corrections: Constraints) -> Links:
         local = {name: pairs[inside(pairs)] - first for name, pairs in corrections._asdict().items()}
-        found = match(*cells, threads=threads, **local)
-        return Links(found.source + first[0], found.target + first[1], found.probability)
+        return match(*cells, threads=threads, **local).shifted(*first)
 
     before, after = solve(earlier), solve(now)
     changed = np.concatenate([_differing(before, after), _differing(after, before)])
-    corrected = np.concatenate([upset, now.forced[~_among(now.forced, earlier.forced)]])
+    corrected = np.concatenate([upset, now.forced[~among(now.forced, earlier.forced)]])
     changed = changed[
         _adjoining(cells[0].points, changed[:, 0] - first[0], corrected[inside(corrected), 0] - first[0])
     ]
-    moved = changed[_among(changed, _pairs(before)) != _among(changed, _pairs(after))]
-    own, held = inside(_pairs(links)), now.forced[~inside(now.forced)]
+    moved = changed[among(changed, before.pairs) != among(changed, after.pairs)]
+    own, held = inside(links.pairs), now.forced[~inside(now.forced)]
     if span[1] - span[0] > 1:
         # A bridge joins only cells that nearer sections have left over.
         after, held = (
-            _take(after, after.probability > _LEAST_BRIDGE),
-            np.concatenate([held, _pairs(links)[~own]]),
+            after.take(after.probability > _LEAST_BRIDGE),
+            np.concatenate([held, links.pairs[~own]]),
         )
-    links = _splice(links, own, _take(after, ~_touches(after, held)), np.concatenate([upset, moved]))
+    links = _splice(links, own, after.take(~_touches(after, held)), np.concatenate([upset, moved]))
 
-    revised = _take(after, _among(_pairs(after), changed) & _among(_pairs(after), _pairs(links)))
-    return _join(_take(links, ~_among(_pairs(links), _pairs(revised))), revised)
+    revised = after.take(among(after.pairs, changed) & among(after.pairs, links.pairs))
+    return Links.join([links.take(~among(links.pairs, revised.pairs)), revised])
 
 
 def _differing(ours: Links, theirs: Links) -> np.ndarray:
     """Our links that they lack, or give another probability. Both are in order of source."""
-    differs = ~_among(_pairs(ours), _pairs(theirs))
-    their_probability = theirs.probability[_among(_pairs(theirs), _pairs(ours))]
+    differs = ~among(ours.pairs, theirs.pairs)
+    their_probability = theirs.probability[among(theirs.pairs, ours.pairs)]
     differs[~differs] = np.abs(ours.probability[~differs] - their_probability) > 0.01
-    return _pairs(ours)[differs]
+    return ours.pairs[differs]
 
 
 def _adjoining(points: np.ndarray, changed: np.ndarray, corrected: np.ndarray) -> np.ndarray:
@@ -116,22 +112,14 @@ def _adjoining(points: np.ndarray, changed: np.ndarray, corrected: np.ndarray) -
 
 
 def _mend_window(stack: FrameCells, span: Span, links: Links, change: _Change, threads: int | None) -> Links:
-    from cellweave.engine.motion.lineage import track
-
-    _, (forced, forbidden), upset = change
     begin, end = stack.start[span[0]], stack.start[span[1] + 1]
 
     def inside(pairs: np.ndarray) -> np.ndarray:
         return (pairs[:, 0] >= begin) & (pairs[:, 1] < end)
 
-    lineage = track(
-        stack.snapshots(range(span[0], span[1] + 1)),
-        forced=forced[inside(forced)] - begin,
-        forbidden=forbidden[inside(forbidden)] - begin,
-        threads=threads,
-    )
-    found = Links(lineage.source + begin, lineage.target + begin, lineage.probability)
-    return _splice(links, inside(_pairs(links)), found, upset)
+    constraints = Constraints(*(pairs[inside(pairs)] - begin for pairs in change.now))
+    found = track(stack.snapshots(range(span[0], span[1] + 1)), constraints=constraints, threads=threads)
+    return _splice(links, inside(links.pairs), found.shifted(begin, begin), change.upset)
 
 
 def _windows(spans: list[Span], forced: np.ndarray, count: int) -> Iterator[Span]:
@@ -152,35 +140,19 @@ def _splice(links: Links, own: np.ndarray, found: Links, upset: np.ndarray) -> L
 
     Links that differ at one end of a cell are in one chain, so the result stays a forest.
     """
-    lost = np.flatnonzero(own & ~_among(_pairs(links), _pairs(found)))
-    gained = _take(found, ~_among(_pairs(found), _pairs(links)))
+    lost = np.flatnonzero(own & ~among(links.pairs, found.pairs))
+    gained = found.take(~among(found.pairs, links.pairs))
     # A cell is two nodes: one for its link forward and one for its link back.
-    ends = np.concatenate([_pairs(links)[lost], _pairs(gained), upset]) * 2 + [0, 1]
+    ends = np.concatenate([links.pairs[lost], gained.pairs, upset]) * 2 + [0, 1]
     nodes, ends = np.unique(ends, return_inverse=True)
     graph = coo_array((np.ones(len(ends), bool), tuple(ends.T)), (len(nodes), len(nodes)))
     chain, differences = connected_components(graph, directed=False)[1][ends[:, 0]], len(ends) - len(upset)
     taken = np.isin(chain[:differences], chain[differences:])
-    gained = _take(gained, taken[len(lost) :])
-    gone = ~own & _touches(links, _pairs(gained))
+    gained = gained.take(taken[len(lost) :])
+    gone = ~own & _touches(links, gained.pairs)
     gone[lost[taken[: len(lost)]]] = True
-    return _join(_take(links, ~gone), gained)
-
-
-def _pairs(links: Links) -> np.ndarray:
-    return np.column_stack([links.source, links.target])
-
-
-def _among(pairs: np.ndarray, others: np.ndarray) -> np.ndarray:
-    return np.isin(pairs[:, 0] << 32 | pairs[:, 1], others[:, 0] << 32 | others[:, 1])
+    return Links.join([links.take(~gone), gained])
 
 
 def _touches(links: Links, pairs: np.ndarray) -> np.ndarray:
     return np.isin(links.source, pairs[:, 0]) | np.isin(links.target, pairs[:, 1])
-
-
-def _take(links: Links, which: np.ndarray) -> Links:
-    return Links(links.source[which], links.target[which], links.probability[which])
-
-
-def _join(first: Links, second: Links) -> Links:
-    return Links(*map(np.append, vars(first).values(), vars(second).values()))

@@ -13,7 +13,8 @@ from typing import TYPE_CHECKING, Any
 
 from cellweave._runtime import thread_count
 from cellweave.engine import Cells, match
-from cellweave.engine.matching import Observer
+from cellweave.engine.links import Observer
+from cellweave.engine.motion.lineage import track
 
 if TYPE_CHECKING:
     from cellweave.pipeline.result.tracks import Tracks
@@ -75,13 +76,11 @@ def profile_match(source: Cells, target: Cells, **options: Any) -> Profile:
 
 def profile_run(tracks: "Tracks", threads: int | None = None) -> Profile:
     """Profile the engine on a result's positions and sizes: a whole time-lapse, or each pair in turn."""
-    from cellweave.engine.motion.lineage import track
-    from cellweave.pipeline.result.frame_cells import FrameCells
 
     def pair(source: Cells, target: Cells) -> Job:
         return lambda observer: match(source, target, threads=threads, on_stage=observer)
 
-    stack = FrameCells.of(tracks)
+    stack = tracks.by_frame
     if tracks.run.get("mode") == "timelapse":
         snapshots = stack.snapshots(range(len(stack)))
         jobs: list[Job] = [lambda observer: track(snapshots, threads=threads, on_stage=observer)]

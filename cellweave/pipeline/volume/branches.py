@@ -1,7 +1,6 @@
 """Keep profiles that branch or merge between sections as one object."""
 
 from itertools import pairwise
-from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy.sparse import coo_array
@@ -9,17 +8,15 @@ from scipy.sparse.csgraph import connected_components
 
 from cellweave.features.packed.footprints import Footprints, landings, take_footprints
 from cellweave.pipeline.result.masks import ResultMasks
+from cellweave.pipeline.result.tracks import Tracks
 from cellweave.pipeline.volume.alignment import StackAlignment
-
-if TYPE_CHECKING:
-    from cellweave.pipeline.result.tracks import Tracks
 
 _INSIDE = 0.5
 # A trunk holds its branch and its own continuation, so it is the larger.
 _TRUNK = 1.2
 
 
-def join_branches(tracks: "Tracks", masks: ResultMasks, alignment: StackAlignment) -> np.ndarray:
+def join_branches(tracks: Tracks, masks: ResultMasks, alignment: StackAlignment) -> np.ndarray:
     """Each profile's object, under the lowest of its tracks' ids.
 
     A track that starts or ends mostly inside a larger profile of the next section joins that profile's,

@@ -12,6 +12,7 @@ import numpy as np
 from scipy import linalg, sparse
 
 from cellweave.transforms import Transform
+from cellweave.transforms.resampling import corner_weights
 
 _NODES = 17
 _MOST_MODES = 48
@@ -76,10 +77,8 @@ class _Modes:
 
     def _spread(self, points: np.ndarray) -> sparse.csr_array:
         """Each point's bilinear weights on the nodes."""
-        corner, share = np.divmod(((points - self._origin) / self._spacing).clip(0, _NODES - 1.001), 1)
-        columns = (corner @ [_NODES, 1]).astype(int)[:, None] + [0, 1, _NODES, _NODES + 1]
-        u, v = share.T
-        weights = np.column_stack([(1 - u) * (1 - v), (1 - u) * v, u * (1 - v), u * v])
+        place = ((points - self._origin) / self._spacing).clip(0, _NODES - 1.001)
+        columns, weights = corner_weights(place, _NODES)
         starts = np.arange(0, weights.size + 1, 4)
         return sparse.csr_array((weights.ravel(), columns.ravel(), starts), (len(points), _NODES**2))
 

@@ -4,7 +4,7 @@ import math
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,11 +12,9 @@ from threadpoolctl import threadpool_limits
 
 from cellweave.errors import InputError
 from cellweave.io.tables.sheet import Sheet, read_sheet
+from cellweave.pipeline.result.tracks import Tracks
 from cellweave.pipeline.volume.alignment import StackAlignment, align_stack
 from cellweave.transforms import Transform
-
-if TYPE_CHECKING:
-    from cellweave.pipeline.result.tracks import Tracks
 
 _COUNTER = re.compile(
     r"(s|z|t|sec|sect|section|slice|frame|img|image|mask|results?|roiset|rois?|cells)?\d+", re.I
@@ -56,7 +54,7 @@ class Layout:
         return found._replace(transforms=[first.then(step) if move else first for step in found.transforms])
 
 
-def lay_out(tracks: "Tracks", sheet: Any, thickness: float | None, pixel_size: float | None) -> Layout:
+def lay_out(tracks: Tracks, sheet: Any, thickness: float | None, pixel_size: float | None) -> Layout:
     """What is given here comes before the sheet, and that before what the run's files stated."""
     if tracks.run.get("mode") == "timelapse" or len(tracks.axes) != 2:
         raise InputError("this needs 2D serial sections, as linked by `cellweave sections`")
@@ -72,12 +70,11 @@ def lay_out(tracks: "Tracks", sheet: Any, thickness: float | None, pixel_size: f
     # A number that is skipped is a lost section, as thick as the one before it.
     steps = np.diff(numbers) // (1 if "section" in rows[0] else max(np.gcd.reduce(np.diff(numbers)), 1))
     z = np.append(0, np.cumsum((steps - 0.5) * depths[:-1] + depths[1:] / 2))
-    bounds = np.append(np.searchsorted(tracks.cells["frame"], tracks.frames), len(tracks.cells))
     depth_unit = "micrometer" if all(given) else tracks.run.get("unit") if stated else None
-    return Layout(bounds, z, depths, (pixel[0], pixel[1]), unit, depth_unit, rows)
+    return Layout(tracks.by_frame.start, z, depths, (pixel[0], pixel[1]), unit, depth_unit, rows)
 
 
-def _rows(tracks: "Tracks", sheet: Any) -> Sheet:
+def _rows(tracks: Tracks, sheet: Any) -> Sheet:
     count = len(tracks.frames)
     if sheet is None:
         return tracks.run.get("sheet") or [{}] * count
@@ -95,7 +92,7 @@ def _rows(tracks: "Tracks", sheet: Any) -> Sheet:
 
 
 def marker_names(
-    tracks: "Tracks",
+    tracks: Tracks,
     sheet: Sheet,
     channels: list[int],
     files: list[str],

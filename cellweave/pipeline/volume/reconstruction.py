@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from cellweave.engine import Cells
 from cellweave.io.atomic import output_folder
 from cellweave.io.exports.anndata import write_anndata
 from cellweave.io.paths import PathLike
 from cellweave.io.results import write_result
 from cellweave.io.tables.columns import unclashed
+from cellweave.pipeline.inputs.frame_cells import FrameCells
 from cellweave.pipeline.result.masks import ResultMasks
 from cellweave.pipeline.result.tracks import Tracks
 from cellweave.pipeline.volume.alignment import StackAlignment
@@ -108,13 +108,8 @@ def _describe_sections(
         members = np.flatnonzero((alignment.block == block) & ~ruined).tolist()
         misplaced[members] = find_swapped([aligned[layout.rows(k)] for k in members], lengths.median() + 1e-9)
     if ruined.any():
-        points, area = tracks.cells[["y", "x"]].to_numpy() * layout.pixel, tracks.cells["area"].to_numpy()
-        sized = not np.isnan(area).any()
-        cells = [
-            Cells(points[rows], area[rows] if sized else None) for rows in map(layout.rows, range(count))
-        ]
-        onward = section[tracks.source][section[tracks.target] - section[tracks.source] == 1]
-        strays = find_strays(cells, ruined, np.bincount(onward, minlength=count) / counts.clip(1))
+        stack = FrameCells(tracks.cells, tracks.frames, layout.pixel)
+        strays = find_strays(list(map(stack.cells, range(count))), ruined, np.append(tracks.linked_shares, 0))
         ruined, misplaced = ruined & ~strays, misplaced | strays
     columns = {
         "frame": tracks.frames,

@@ -136,7 +136,5 @@ def as_priors(registration: Registration | Sequence[Transform] | str | Path, fra
         transforms = list(registration)
     else:
         raise InputError("registration must be a result of `register`, its folder, or one Transform a frame")
-    positions = frame_positions(
-        frames.numbers, len(transforms), "registered frames", exact=frames.kind != "table"
-    )
+    positions = frame_positions(frames.numbers, len(transforms), "registered frames", frames.kind)
     return _Priors([transforms[position] for position in positions], frames.spacing[-2:])

@@ -10,14 +10,15 @@ import pandas as pd
 
 from cellweave._runtime import thread_map
 from cellweave._version import __version__
-from cellweave.errors import InputError
+from cellweave.errors import InputError, check_format, reading
 from cellweave.io.atomic import output_folder
 from cellweave.io.images.masks import Masks
 from cellweave.io.images.sequence import Images
-from cellweave.io.paths import describe_files, reading
+from cellweave.io.images.tiff_output import write_stack
+from cellweave.io.paths import describe_files
 from cellweave.io.tables.columns import frame_column, numbers, refuse, require_column, unclashed
 from cellweave.io.tables.files import write_table
-from cellweave.pipeline.warps.pictures import write_comparison, write_stack
+from cellweave.pipeline.warps.comparison import write_comparison
 from cellweave.transforms import Transform
 
 FORMAT_VERSION = 1
@@ -133,10 +134,7 @@ class Registration:
             )
         with reading(path, "the record of a registration"):
             record = json.loads(path.read_bytes())
-            if record["format_version"] > FORMAT_VERSION:
-                raise InputError(
-                    f"{path} has format version {record['format_version']}: upgrade Cellweave to open it"
-                )
+            check_format(path, record["format_version"], FORMAT_VERSION)
             frames = record["frames"]
             return cls(
                 transforms=[

@@ -9,6 +9,7 @@ from cellweave._runtime import thread_count, thread_map
 from cellweave.errors import InputError, require_extra
 from cellweave.io.paths import PathLike
 from cellweave.io.store import Record, Store, key_of
+from cellweave.pipeline.work.progress import Item, progress_bar
 
 if TYPE_CHECKING:
     from cellweave.pipeline.work.cluster import Cluster
@@ -22,6 +23,10 @@ class Runner:
     threads: int | None = None
     cluster: "Cluster | None" = None
     store: Store | None = None
+    progress: bool = False
+
+    def watch(self, items: Iterable[Item], total: int, description: str) -> Iterable[Item]:
+        return progress_bar(items, total, description, self.progress)
 
     def map(self, task: Task, jobs: Iterable[tuple[Any, ...]], count: int) -> Iterator[Record]:
         """The task's record for each of `count` jobs, in order. Jobs are drawn only a few ahead."""
@@ -48,9 +53,16 @@ class Runner:
         return record
 
 
+IN_THREADS = Runner()
+
+
 @contextmanager
 def open_runner(
-    threads: int | None, scheduler: Any, store: PathLike | Store | None, check_inputs: Callable[[], None]
+    threads: int | None,
+    scheduler: Any,
+    store: PathLike | Store | None,
+    check_inputs: Callable[[], None],
+    progress: bool = False,
 ) -> Iterator[Runner]:
     """`scheduler` is an address or a Dask client. `check_inputs` raises if an input has changed meanwhile."""
     store = store if store is None or isinstance(store, Store) else Store(store)
@@ -62,7 +74,7 @@ def open_runner(
 
             cluster = stack.enter_context(connect(scheduler))
         try:
-            yield Runner(threads, cluster, store)
+            yield Runner(threads, cluster, store, progress)
         finally:
             if store is not None:
                 _distrust_changed(store, check_inputs)

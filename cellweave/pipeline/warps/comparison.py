@@ -1,14 +1,10 @@
-"""The pictures in a registration's folder: the registered stack, and a before-and-after overlay."""
+"""The before-and-after overlay in a registration's folder."""
 
-from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-import tifffile
 from PIL import Image, ImageDraw
 
-from cellweave.io.images.masks import Masks
 from cellweave.io.images.sequence import Images
 from cellweave.registration.preprocessing import prepare
 from cellweave.registration.pyramid import Pyramid, level_under
@@ -16,36 +12,6 @@ from cellweave.transforms import Transform
 
 _PANEL_SIDE = 560
 _MOST_ROWS = 3
-
-
-def write_stack(path: Path, source: Images | Masks, moved: Iterable[np.ndarray], reference: int) -> None:
-    """A TIFF of frames that arrive one at a time, in a type and channels that hold all of `source`."""
-    kinds = {(frame.dtype, np.atleast_3d(frame).shape[2]) for frame in source}
-    dtype, channels = np.result_type(np.uint8, *(kind[0] for kind in kinds)), max(kind[1] for kind in kinds)
-    size, rgb = source[reference].shape[:2], channels == 3 and dtype == np.uint8
-
-    def pages() -> Iterator[np.ndarray]:
-        for frame in map(np.atleast_3d, moved):
-            page = np.zeros((*size, channels), dtype)
-            page[..., : channels if rgb and frame.shape[2] == 1 else frame.shape[2]] = frame
-            yield from [page] if rgb else np.ascontiguousarray(np.moveaxis(page, -1, 0))
-
-    axes, shape = (
-        ("TYXS", (*size, 3)) if rgb else ("TCYX", (channels, *size)) if channels > 1 else ("TYX", size)
-    )
-    metadata: dict[str, Any] = {"axes": axes}
-    if source.unit:
-        metadata |= {"PhysicalSizeY": source.spacing[0], "PhysicalSizeX": source.spacing[1]}
-    tifffile.imwrite(
-        path,
-        pages(),
-        shape=(len(source), *shape),
-        dtype=dtype,
-        photometric="rgb" if rgb else "minisblack",
-        # OME has no 64-bit integers.
-        ome=dtype.kind == "f" or dtype.itemsize < 8,
-        metadata=metadata,
-    )
 
 
 def _small(image: np.ndarray, level: int) -> np.ndarray:

@@ -1,0 +1,73 @@
+"""What a time-lapse's pixels say of its cells: shape, brightness and overlap, a few frames at a time."""
+
+from collections.abc import Iterator
+from itertools import chain, pairwise, repeat
+from typing import Any
+
+import numpy as np
+
+from cellweave._runtime import thread_map
+from cellweave.engine.motion.timeline import Overlap, Snapshot
+from cellweave.features.runs import overlaps
+from cellweave.io.images.masks import MaskPlane
+from cellweave.io.images.planes import Plane
+from cellweave.io.store import Record
+from cellweave.pipeline.inputs.frames import Frame, Frames, MaskFrames, read_frame
+from cellweave.pipeline.work.runner import Runner
+
+_COLUMN = "column "
+
+
+def measure_cues(frames: Frames, runner: Runner) -> Iterator[Record]:
+    """One record a frame, for `with_cues`. The frames keep their tables."""
+    if frames.kind == "table":
+        return repeat({}, len(frames))
+    if isinstance(frames, MaskFrames) and (runner.cluster or runner.store):
+        return _measure_apart(frames, runner)
+    read: Iterator[Any] = chain([None], thread_map(frames.__getitem__, range(len(frames)), runner.threads))
+    return thread_map(lambda pair: _cues(*pair), pairwise(read), runner.threads)
+
+
+def with_cues(snapshot: Snapshot, cues: Record) -> Snapshot:
+    overlap = Overlap(*map(cues.__getitem__, Overlap._fields)) if "share" in cues else None
+    return snapshot._replace(
+        covariance=cues.get("covariance"), intensity=cues.get("intensity"), overlap=overlap
+    )
+
+
+def _measure_apart(frames: MaskFrames, runner: Runner) -> Iterator[Record]:
+    """Each frame is a job of its own, which reads the mask before it a second time."""
+    jobs = (
+        (frames.masks.plane(index - 1) if index else None, *frames.planes(index), frames.spacing)
+        for index in range(len(frames))
+    )
+    for index, record in enumerate(runner.map(measure_step, jobs, len(frames))):
+        frames.keep(index, {key[len(_COLUMN) :]: record[key] for key in record if key.startswith(_COLUMN)})
+        yield record
+
+
+def measure_step(
+    before: MaskPlane | None,
+    mask: MaskPlane,
+    image: Plane | None,
+    spacing: tuple[float, ...],
+    *,
+    threads: int | None,
+) -> Record:
+    """A frame's cues, and the columns of its table."""
+    frame = read_frame(0, mask, image, spacing)
+    cues = _cues(None if before is None else read_frame(0, before, None, spacing), frame)
+    return cues | {f"{_COLUMN}{name}": column.to_numpy() for name, column in frame.cells.items()}
+
+
+def _cues(before: Frame | None, frame: Frame) -> Record:
+    cues = {}
+    if frame.image is not None:
+        cues["intensity"] = frame.cells.filter(regex=r"^intensity(_\d+)?$").to_numpy(np.float64)
+    if frame.regions is None or frame.mask is None:
+        return cues
+    cues["covariance"] = frame.regions.solid_covariance(frame.spacing)
+    if before and before.regions and before.mask is not None and before.mask.shape == frame.mask.shape:
+        source, target, pixels = overlaps(before.mask, frame.mask, before.regions.label, frame.regions.label)
+        cues |= Overlap(source, target, pixels / frame.regions.area[target])._asdict()
+    return cues
