@@ -167,3 +167,8 @@ def test_divisions_give_a_mother_two_targets():
 def test_bad_arguments_are_named(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_a_dozen_unrelated_cells_in_one_place_are_not_linked():
+    pairs = np.random.default_rng(0).random((60, 2, 12, 2))
+    assert sum(len(match(*map(Cells, pair)).source) for pair in pairs) == 0

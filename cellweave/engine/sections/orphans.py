@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import TypeVar
 
 import numpy as np
@@ -10,7 +11,7 @@ from cellweave._runtime import kernel, thread_map
 from cellweave.engine.graph import Floats, Indices
 from cellweave.engine.sections.alignment import Alignment
 from cellweave.engine.sections.model import Model
-from cellweave.engine.sections.pair import Pair, sample
+from cellweave.engine.sections.pair import sample
 from cellweave.engine.sections.seeds import Constellations, Seeds, carried, congruent
 from cellweave.engine.tree import build_tree, nearest
 
@@ -56,17 +57,17 @@ def adopt_orphans(alignment: Alignment) -> int:
         looked_up[ours.cell], budget = True, budget - len(ours.cell) * len(theirs.cell)
         if not len(ours.cell) or budget < 0:
             break
-        found = look_everywhere(pair, alignment.model, ours, theirs, threads)
+        found = look_everywhere(partial(congruent, pair, alignment.model, ours), theirs, threads)
         if not sum(alignment.grow(seeds, _FAR_MARGIN) for seeds in found):
             break
     return left
 
 
 def look_everywhere(
-    pair: Pair, model: Model, ours: Constellations, theirs: Constellations, threads: int | None
+    find: Callable[[Constellations], Seeds], theirs: Constellations, threads: int | None
 ) -> Iterator[Seeds]:
-    """Look our cells up in one block of theirs at a time, so that chance cannot drown the true match."""
-    return _in_blocks(len(theirs.cell), lambda rows: congruent(pair, model, ours, theirs.take(rows)), threads)
+    """Search one block of their cells at a time, so that chance cannot drown the true match."""
+    return _in_blocks(len(theirs.cell), lambda rows: find(theirs.take(rows)), threads)
 
 
 def _in_blocks(count: int, find: Callable[[slice], Found], threads: int | None) -> Iterator[Found]:

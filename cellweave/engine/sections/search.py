@@ -1,7 +1,8 @@
 """Find every region in which two sections match: which seeds to try first, and when to stop."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from itertools import chain
 
 import numpy as np
@@ -14,9 +15,11 @@ from cellweave.engine.sections.offers import fit_flexibility
 from cellweave.engine.sections.orphans import adopt_orphans, look_everywhere
 from cellweave.engine.sections.pair import Pair, sample, widen
 from cellweave.engine.sections.seeds import Constellations, Seeds, carried_to, congruent
-from cellweave.engine.tree import nearest
+from cellweave.engine.sections.sweep import swept
+from cellweave.engine.tree import nearest, neighbours
 
 Attempt = tuple[Model, Seeds]
+Finder = Callable[[Pair, Model, Constellations, Constellations], Seeds]
 
 # The evidence that the first region needs beyond the logarithm of all guesses so far. Unrelated sections
 # pass by chance about once in e^8, or 3,000, pairs.
@@ -30,7 +33,15 @@ _MANY_ORPHANS = 0.2
 _FLEXIBILITIES = (6.0, 2.0, 16.0, 4.0, 8.0, 2.0)
 _PATIENCE = 2
 _FEW_CELLS = 24
-_NOISY = [LOOSE._replace(relative_noise=noise**2) for noise in (0.05, 0.075, 0.11)]
+# In gaps between neighbours. With more noise than this, any few cells in one place would seem to match.
+_MOST_NOISE = 0.25
+_SEEDS_A_CELL = 16
+_SWEPT_PAIRS = 3_000_000
+# Thick sections, those with ragged outlines, and very thick ones.
+_NOISY = [
+    LOOSE._replace(relative_noise=noise**2, continuing=share)
+    for noise, share in ((0.05, 0.45), (0.11, 0.45), (0.06, 0.3))
+]
 
 
 def align(
@@ -80,29 +91,33 @@ def _attempts(pair: Pair, threads: int | None, trusted: bool) -> Iterator[Attemp
         yield LOOSE, carried_to(pair, LOOSE, cells, closest, unmoved)
 
     middle, other_middle = _outwards(points, 480), _outwards(pair.target.tree.points, 1200)
-    for ours, theirs in ((4, 40), (16, 400)):
+    flat = len(pair.shift) == 2
+    for find, ours, theirs in (congruent, 4, 40), (swept if flat else congruent, 16, 400):
         around = Constellations.of(pair.target, other_middle[:theirs])
-        yield SHARP, congruent(pair, SHARP, Constellations.of_source(pair, middle[:ours]), around)
-
+        yield SHARP, find(pair, SHARP, Constellations.of_source(pair, middle[:ours]), around)
     whole = Constellations.of(pair.target, np.arange(len(pair.target.radius)), threads)
 
-    def anywhere(model: Model, cells: Indices) -> Iterator[Attempt]:
-        found = look_everywhere(pair, model, Constellations.of_source(pair, cells), whole, threads)
-        return ((model, seeds) for seeds in found)
+    def anywhere(find: Finder, model: Model, cells: Indices) -> Iterator[Attempt]:
+        ours = Constellations.of_source(pair, cells)
+        return ((model, seeds) for seeds in look_everywhere(partial(find, pair, model, ours), whole, threads))
 
     def in_the_middle(turn: int) -> Attempt:
         model, ours = _NOISY[turn % len(_NOISY)], Constellations.of_source(pair, middle[turn::turns])
-        return model, congruent(pair, model, ours, whole.take(other_middle))
+        return model, swept(pair, model, ours, whole.take(other_middle), _SEEDS_A_CELL)
 
-    spread, turns = everyone[sample(len(points), 72)], max(len(middle) // 20, 1)
-    # A search everywhere costs much a cell, so a large section gets fewer queries.
-    fewer = 1 + len(whole.cell) // 8192
-    yield from anywhere(SHARP, spread[:: 3 * min(fewer, 2)])
-    # Where half of the cells end at each cut, only one in hundreds makes a good seed.
-    yield from thread_map(in_the_middle, range(turns), threads)
-    step = 3 * min(fewer, 12)
-    yield from anywhere(_NOISY[0], spread[1::step])
-    yield from anywhere(_NOISY[1], spread[2::step])
+    if flat:
+        # Where half of the cells end at each cut, only one in dozens makes a good seed.
+        turns = max(len(middle) // 80, min(len(_NOISY), len(middle)))
+        yield from thread_map(in_the_middle, range(turns), threads)
+        # The sections may overlap only at their edges.
+        yield from anywhere(
+            swept, _NOISY[0], everyone[sample(len(points), max(_SWEPT_PAIRS // len(whole.cell), 72))]
+        )
+        return
+    # A look-up costs much a cell, so a large volume gets fewer.
+    spread, step = everyone[sample(len(points), 72)], 3 * min(1 + len(whole.cell) // 8192, 12)
+    for first, model in enumerate((SHARP, *_NOISY[:2])):
+        yield from anywhere(congruent, model, spread[first::step])
 
 
 def _outwards(points: Floats, count: int) -> Indices:
@@ -158,5 +173,9 @@ def _assume_aligned(alignment: Alignment, trusted: bool) -> None:
     if not trusted:
         cells = min(len(pair.source.radius), len(pair.target.radius))
         alignment.confidence = cells / (cells + 1)
-        if refit(pair, offers, alignment.model).evidence < min(1.5 * cells, 7.0):
+        fit, gap = (
+            refit(pair, offers, alignment.model),
+            np.median(neighbours(pair.source.tree, 1).squared_distance),
+        )
+        if fit.evidence < min(1.5 * cells, 7.0) or fit.model.noise > _MOST_NOISE**2 * gap:
             offers.target[:], offers.variance[:] = -1, 0.0

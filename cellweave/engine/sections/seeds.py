@@ -45,7 +45,7 @@ from cellweave.engine.vectors import (
 # Which two of a cell's nearest five make a triplet with it.
 _CORNERS = np.array([(a, b) for b in range(5) for a in range(b)])
 # How far two sections' scales may differ before any map is known, squared.
-_STRETCH = 0.07**2
+STRETCH = 0.07**2
 # Squared errors, in variances, past which sides or sizes are not worth a closer look.
 _SIDE_ERROR = 4.0
 _SIZE_ERROR = 9.0
@@ -190,7 +190,7 @@ def _landing(
             distance = squared_distance(load(theirs, candidate, axes), landed, axes)
             if distance < least:
                 least, closest = distance, candidate
-        precision = 1.0 / (noise + _STRETCH * dot(offset, offset, axes))
+        precision = 1.0 / (noise + STRETCH * dot(offset, offset, axes))
         ratio = height(spacing * precision, axes) * falloff(least * precision, axes)
         ratio *= size_ratio(model, pair.source.radius[other], pair.target.radius[closest])
         ratio *= resemblance(pair, other, closest)
@@ -305,9 +305,9 @@ def _look_up(
             continue
         noise = 2 * variance_at(model, pair.source.spacing[a])
         weights = (
-            1 / (noise + _STRETCH * ab * ab),
-            1 / (noise + _STRETCH * ac * ac),
-            1 / (noise + _STRETCH * bc * bc),
+            1 / (noise + STRETCH * ab * ab),
+            1 / (noise + STRETCH * ac * ac),
+            1 / (noise + STRETCH * bc * bc),
         )
         u, v, length = _frame(pair.source.tree.points, a, b, c, axes)
 
