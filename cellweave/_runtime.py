@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 
 import numba
 from numba.core import event
+from numba.core.caching import FunctionCache
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -27,6 +28,14 @@ _jit: Any = partial(
 _worker = threading.local()
 
 
+class _KernelCache(FunctionCache):
+    """Loads machine code without first importing all of Numba's compiler, which takes 0.25 s."""
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(sig, target_context)
+
+
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile a function that Python calls. It releases the GIL and is cached on disk.
 
@@ -34,9 +43,9 @@ def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     references, which would otherwise cost more than the arithmetic.
     """
     compiled = _jit(function)
-    # With no writable cache folder at all, compile in every process. With the JIT off, there is no cache.
-    with suppress(RuntimeError, AttributeError):
-        compiled.enable_caching()
+    # With no writable cache folder at all, compile in every process.
+    with suppress(RuntimeError):
+        compiled._cache = _KernelCache(function)
     return compiled
 
 

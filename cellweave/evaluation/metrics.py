@@ -4,14 +4,11 @@ from typing import Any
 
 import numpy as np
 
+from cellweave.evaluation.challenge import challenge_scores
 from cellweave.evaluation.truth import Truth, read_truth
-from cellweave.pipeline.result.forest import unbroken_tracks
 from cellweave.pipeline.result.tracks import Tracks
 
 Scores = dict[str, float | int | None]
-
-# py-ctcmetrics compares every cell of a frame with every cell of the next, at a byte a pair.
-CTC_CELLS_IN_A_FRAME = 30_000
 
 
 def evaluate(tracks: Tracks, truth: Any, *, masks: Any = None) -> Scores:
@@ -21,7 +18,7 @@ def evaluate(tracks: Tracks, truth: Any, *, masks: Any = None) -> Scores:
     """
     known = read_truth(tracks, truth, masks)
     source, target = tracks.source[known.judged], tracks.target[known.judged]
-    return _link_scores(known, source, target) | _ctc_scores(known, source, target)
+    return _link_scores(known, source, target) | challenge_scores(known, source, target)
 
 
 def _ratio(part: Any, whole: Any, scale: float = 1) -> float | None:
@@ -76,36 +73,4 @@ def _link_scores(truth: Truth, source: np.ndarray, target: np.ndarray) -> Scores
         ),
         "ade_percent": _ratio((events != claimed).sum(), events.sum(), 100),
         "accuracy": _ratio(exact[early].sum(), early.sum()),
-    }
-
-
-def _ctc_scores(truth: Truth, source: np.ndarray, target: np.ndarray) -> Scores:
-    from ctc_metrics.metrics import det, lnk, tra
-    from ctc_metrics.utils.representations import count_acyclic_graph_correction_operations
-
-    times = np.concatenate([truth.time, truth.result_time])
-    largest = max(np.bincount(truth.time).max(), np.bincount(truth.result_time, minlength=1).max())
-    # The Challenge's graphs have no merges.
-    if largest > CTC_CELLS_IN_A_FRAME or len(np.unique(truth.target)) < len(truth.target):
-        return dict.fromkeys(("TRA", "DET", "LNK"))
-    true_ids, true_table = unbroken_tracks(truth.time, truth.source, truth.target)
-    ids, table = unbroken_tracks(truth.result_time, source, target)
-    matched = truth.found >= 0
-
-    def by_frame(values: np.ndarray, time: np.ndarray) -> list[np.ndarray]:
-        return np.split(values, np.searchsorted(time, np.arange(1, times.max() + 1)))
-
-    counts = count_acyclic_graph_correction_operations(
-        true_table,
-        table,
-        # The library takes each frame's labels to be sorted.
-        [np.sort(own) for own in by_frame(true_ids, truth.time)],
-        [np.sort(own) for own in by_frame(ids, truth.result_time)],
-        by_frame(true_ids[matched], truth.time[matched]),
-        by_frame(ids[truth.found[matched]], truth.time[matched]),
-    )
-    return {
-        "TRA": tra(**counts)[0],
-        "DET": det(**counts),
-        "LNK": lnk(**counts) if len(truth.source) else None,
     }

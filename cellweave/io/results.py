@@ -52,14 +52,14 @@ def read_run(folder: Path) -> dict[str, Any]:
 def read_result(folder: Path) -> tuple[pd.DataFrame, pd.DataFrame, dict[str, Any]]:
     """The cells, the links and the record of the run."""
     run, path, links = read_run(folder), folder / "cells.csv", folder / "links.csv"
-    cells = read_table(path)
+    cells, table = thread_map(read_table, (path, links))
     for name in ("frame", "label", "y", "x", "area"):
         if name not in cells:
             raise InputError(f"{path} has no column {name!r}")
     for name in cells.columns.intersection(["frame", "label", "z", "y", "x"]):
         cells[name] = numbers(cells, name, path, whole=name in ("frame", "label"))
     cells["area"] = np.nan if cells["area"].isna().all() else numbers(cells, "area", path)
-    return cells, link_table(read_table(links), links), run
+    return cells, link_table(table, links), run
 
 
 def link_table(table: pd.DataFrame, where: object) -> pd.DataFrame:

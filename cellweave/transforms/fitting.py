@@ -6,6 +6,7 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
 
+from cellweave._blas import one_blas_thread
 from cellweave.errors import InputError
 from cellweave.transforms.resampling import corner_weights, lattice, read_linear
 from cellweave.transforms.spline import Spline
@@ -19,6 +20,7 @@ _NODES_PER_SPAN = 6
 _BENDINGS = (1000.0, 30.0, 3.0, 0.3, 0.03, 0.003)
 
 
+@one_blas_thread()
 def fit_transform(source: ArrayLike, target: ArrayLike, *, weights: ArrayLike | None = None) -> Transform:
     """The map that takes (n, 2) `source` points near to their `target` points.
 
@@ -120,10 +122,9 @@ class _Field:
             np.bincount(index.ravel(), part.ravel(), self.shape[0] * self.shape[1]).reshape(self.shape)
             for part in (spread, spread * values[:, :1], spread * values[:, 1:])
         )
-        precision = np.stack([mass, np.zeros_like(mass), mass])
         # A little stretching cost makes the field level off away from the points.
         fitted = self.spline.step(
-            np.zeros(self.spline.shape), precision, np.stack(pull), bending, bending / 50
+            np.zeros(self.spline.shape), mass[None], np.stack(pull), bending, bending / 50
         )
         return np.moveaxis(self.spline(fitted), 0, -1).astype(np.float32, order="C")
 

@@ -51,16 +51,16 @@ def _penalty(spans: tuple[int, int], order: int) -> tuple[np.ndarray, np.ndarray
 
 
 @lru_cache(16)
-def _band_layout(rows: int, columns: int) -> tuple[np.ndarray, np.ndarray, int]:
-    """Where entries of a (2, 2, rows, 7, columns, 7) stencil go in LAPACK's lower band storage."""
+def _band_layout(rows: int, columns: int, tied: int) -> tuple[np.ndarray, np.ndarray, int]:
+    """Where entries of a (tied, tied, rows, 7, columns, 7) stencil go in LAPACK's lower band storage."""
     a, b, i, di, j, dj = np.meshgrid(
-        range(2), range(2), range(rows), _OFFSETS, range(columns), _OFFSETS, indexing="ij", sparse=True
+        range(tied), range(tied), range(rows), _OFFSETS, range(columns), _OFFSETS, indexing="ij", sparse=True
     )
     # Unknowns run along the shorter side first, which keeps the band narrow.
     down, across = (columns, 1) if columns <= rows else (1, rows)
-    first, apart = 2 * (i * down + j * across) + a, 2 * (di * down + dj * across) + b - a
+    first, apart = tied * (i * down + j * across) + a, tied * (di * down + dj * across) + b - a
     kept = (apart >= 0) & (i + di >= 0) & (i + di < rows) & (j + dj >= 0) & (j + dj < columns)
-    width = 6 * (down + across) + 2
+    width = tied * (3 * (down + across) + 1)
     return np.flatnonzero(kept), (first * width + apart)[kept], width
 
 
@@ -104,8 +104,9 @@ class Spline:
     ) -> np.ndarray:
         """The change e that minimises the sum of e'Pe - 2 pull'e over the lattice, plus a penalty.
 
-        `precision` is P as (3, len(y), len(x)): its yy, yx and xx entries. The penalty is the integral
-        of the squared second derivatives times `bending`, and of the first times `stretching`.
+        `precision` is P as (3, len(y), len(x)): its yy, yx and xx entries. With one plane it is the same
+        in all directions, and the axes share one much smaller solve. The penalty is the integral of the
+        squared second derivatives times `bending`, and of the first times `stretching`.
         """
         stencil = self._pairs_down.T @ precision @ self._pairs_across
         right = self.project(pull)
@@ -113,12 +114,15 @@ class Spline:
             down, across, penalty = _penalty(self.spans, derivative)
             stencil[::2] += weight * penalty
             right -= weight * (down @ coefficients[:, None] @ across).sum(axis=1)
-        taken, placed, width = _band_layout(*self.shape[1:])
-        band = np.zeros((right.size, width))
-        band.ravel()[placed] = stencil[[0, 1, 1, 2]].ravel()[taken]
+        tied, planes = (2, [0, 1, 1, 2]) if len(precision) == 3 else (1, [0])
+        taken, placed, width = _band_layout(*self.shape[1:], tied)
+        band = np.zeros((right[0].size * tied, width))
+        band.ravel()[placed] = stencil[planes].ravel()[taken]
         # Data that fix no direction at all, such as parallel stripes, leave the field as it is.
         band[:, 0] += 1e-9 * band[:, 0].max()
         order = (1, 2, 0) if self.shape[2] <= self.shape[1] else (2, 1, 0)
         right = right.transpose(order)
-        change = solveh_banded(band.T, right.ravel(), overwrite_ab=True, lower=True, check_finite=False)
+        change = solveh_banded(
+            band.T, right.reshape(len(band), -1), overwrite_ab=True, lower=True, check_finite=False
+        )
         return change.reshape(right.shape).transpose(np.argsort(order))

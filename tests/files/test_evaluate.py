@@ -4,7 +4,10 @@ import pytest
 import tifffile
 from ctc_metrics import evaluate_sequence
 
+from cellweave import link_timelapse
 from cellweave.errors import InputError
+from cellweave.evaluation import challenge
+from cellweave.evaluation.culture import simulate_timelapse
 from cellweave.evaluation.metrics import evaluate
 
 
@@ -98,3 +101,11 @@ def test_truth_for_other_cells_is_refused(tracks, links, ctc_truth):
     (ctc_truth / "TRA/mask004.tif").unlink()
     with pytest.raises(InputError, match="but 4 true masks"):
         evaluate(tracks, ctc_truth)
+
+
+def test_the_challenges_scores_are_the_same_in_batches(monkeypatch):
+    culture = simulate_timelapse(150, 6, speed=0.35, cycle=10, missed=0.05, false=0.05)
+    tracks = link_timelapse(culture.cells)
+    whole = evaluate(tracks, culture.truth)
+    monkeypatch.setattr(challenge, "BATCH_CELLS", 10)
+    assert evaluate(tracks, culture.truth) == whole and 0.5 < whole["LNK"] < 0.99

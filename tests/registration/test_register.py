@@ -12,7 +12,8 @@ from cellweave.evaluation.nucleus import simulate_nucleus
 from cellweave.pipeline.inputs.opening import open_frames
 from cellweave.pipeline.linking.sections import link_sections
 from cellweave.pipeline.linking.timelapse import link_timelapse
-from cellweave.pipeline.warps.register import as_priors, register
+from cellweave.pipeline.warps.priors import as_priors
+from cellweave.pipeline.warps.register import register
 from cellweave.registration import sequence
 from cellweave.transforms import Transform
 

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from bench.harness import case_maker, count_errors, real_timelapse
 from cellweave.engine.cells import Cells
 from cellweave.engine.links import Constraints
 from cellweave.engine.matching import match
@@ -165,13 +166,10 @@ def test_buds_start_tracks_of_their_own(unknown):
     [("epidermis:1", 300, 0.8), ("migration:4", 60, 0.8), ("ipsc:4", 45, 0.85), ("c2c12:10", 720, 0.82)],
 )
 def test_real_sequences(shared, case, errors, division_f1):
-    from bench.timelapse import load, score
-
-    sequence, truth = load(case)
-    for cells in filter(lambda form: form is not None, (sequence.cells, sequence.masks)):
+    *forms, truth = real_timelapse(case)
+    for cells in filter(lambda form: form is not None, forms):
         links = link_timelapse(cells).links
-        scores = score(truth, links)
-        assert scores["errors"] <= errors
-        assert scores["division F1"] >= division_f1
+        assert count_errors(links, truth) <= errors
+        assert case_maker("timelapse_cases").score_lineage(truth, links)["division_f1"] >= division_f1
         sure = pairs(links[links.probability >= 0.99])
         assert len(sure & pairs(truth)) >= 0.98 * len(sure)

@@ -1,10 +1,12 @@
 import pickle
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import ndimage
+from threadpoolctl import threadpool_info
 
 from cellweave.errors import InputError
 from cellweave.transforms import Transform, fit_transform
@@ -186,3 +188,10 @@ def test_bad_input_is_named(tmp_path):
     ]:
         with pytest.raises(InputError, match=message):
             call()
+
+
+def test_fits_on_several_threads_leave_the_hosts_blas_as_it_was():
+    points, before = np.random.default_rng(0).random((200, 2)), threadpool_info()
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda _: fit_transform(points, points), range(16)))
+    assert threadpool_info() == before

@@ -44,15 +44,16 @@ def run(arguments: argparse.Namespace) -> None:
 
     from cellweave.io.atomic import check_folder
     from cellweave.io.images.masks import open_masks
-    from cellweave.io.tables.files import read_table
     from cellweave.pipeline.warps.register import open_sequence, register
-    from cellweave.pipeline.warps.registration import read_points
 
     others = [path for path in (arguments.points, arguments.model) if path]
     check_folder(arguments.output, "registration", [*arguments.images, *(arguments.masks or []), *others])
     masks = open_masks(arguments.masks) if arguments.masks else None
     images, points = open_sequence(arguments.images, masks), None
     if arguments.points:
+        from cellweave.io.tables.files import read_table
+        from cellweave.pipeline.warps.points import read_points
+
         points = read_table(arguments.points)
         frames, positions, _ = read_points(points, len(images), arguments.points)
     names = ("size", "regulariser", "affine", "steps", "model")

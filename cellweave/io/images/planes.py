@@ -23,8 +23,9 @@ class Plane:
     `axes` names the stack's: T counts frames, C channels, and - has length 1.
     """
 
-    def __init__(self, stack: Stack, axes: str, position: int, where: str) -> None:
+    def __init__(self, stack: Stack, axes: str, position: int, where: str, memo: list[str]) -> None:
         self.stack, self.axes, self.position, self.where = stack, axes, position, where
+        self._memo = memo  # holds the fingerprint for every Plane of this frame
         self.ndim = 2 + ("Z" in axes)
         self.extent = tuple(stack.shape[axes.index(axis)] for axis in "ZYX"[-self.ndim :])
         self.channels = math.prod(n for n, axis in zip(stack.shape, axes, strict=True) if axis == "C")
@@ -65,6 +66,11 @@ class Plane:
 
     def fingerprint(self) -> str:
         """A hash of the content. That of a frame in a stack stays the same when the stack grows."""
+        if not self._memo:
+            self._memo.append(self._digest())
+        return self._memo[0]
+
+    def _digest(self) -> str:
         if self.stack.path is not None and "T" not in self.axes:
             return f"{file_digest(self.stack.path)} {self.axes}"
         digest = hashlib.sha256(f"{self.extent} {self.stack.dtype}".encode())

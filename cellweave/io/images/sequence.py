@@ -22,6 +22,7 @@ class _Place(NamedTuple):
     axes: str
     position: int
     name: str
+    memo: list[str]
 
 
 class Images(Sequence[np.ndarray]):
@@ -44,7 +45,7 @@ class Images(Sequence[np.ndarray]):
             size = math.prod(stack.shape) // max(frames, 1) * stack.dtype.itemsize
             limit = limits.TILED_FRAME_BYTES if stack.chunks else limits.FRAME_BYTES
             limits.check_limit(name, "bytes in a frame", size, limit)
-            self._places += [_Place(stack, axes, position, name) for position in range(frames)]
+            self._places += [_Place(stack, axes, position, name, []) for position in range(frames)]
         if not self._places:
             raise InputError("the input holds no frames")
         first = self._places[0]
@@ -66,12 +67,12 @@ class Images(Sequence[np.ndarray]):
 
     def plane(self, index: int) -> Plane:
         """A frame that is read when it is needed, and in tiles if it is large."""
-        stack, axes, position, _ = self._places[index]
+        stack, axes, position, _, memo = self._places[index]
         in_memory = isinstance(getattr(stack, "array", None), np.ndarray)
         if "T" in axes and (in_memory or isinstance(stack, _LazyFrames)):
             # A worker is sent its own frame and not the whole stack.
             stack, axes = ArrayStack(stack.take(axes.index("T"), position)), axes.replace("T", "")
-        return Plane(stack, axes, position, self.where(index))
+        return Plane(stack, axes, position, self.where(index), memo)
 
     def channel_names(self, index: int) -> list[str]:
         """As the file states them. A channel with no name has an empty one, or none."""

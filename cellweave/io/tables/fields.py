@@ -1,5 +1,6 @@
 """Between the text of a table's fields and their values."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -64,17 +65,20 @@ def _without_missing(text: Any) -> Any:
 
 def _as_numbers(text: Any) -> Any:
     """The column as integers or floats, or None. Codes such as 007 stay text."""
-    text = _without_missing(text)
-    padded = text.filter(pc.starts_with(text, "0"))
-    if _any_match(padded, r"^0[0-9xX]"):
+    if _any_match(
+        text.filter(pc.and_not(pc.starts_with(text, "0"), pc.starts_with(text, "0."))), r"^0[0-9xX]"
+    ):
         return None
+    numbers = _cast(text)
+    return _cast(_without_missing(text)) if numbers is None or pc.any(pc.is_nan(numbers)).as_py() else numbers
+
+
+def _cast(text: Any) -> Any:
     for kind in (pa.int64(), pa.float64()):
-        try:
+        with suppress(pa.ArrowInvalid):
             # A failing cast is slow, so a few rows go first.
             text[:100].cast(kind)
             return text.cast(kind)
-        except pa.ArrowInvalid:
-            continue
     return None
 
 

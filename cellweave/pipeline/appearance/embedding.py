@@ -5,8 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from threadpoolctl import threadpool_limits
-
+from cellweave._blas import one_blas_thread
 from cellweave.errors import InputError, require_extra
 from cellweave.io.atomic import check_file, output_file
 from cellweave.pipeline.appearance.description import has_looks
@@ -34,7 +33,7 @@ def link_with_embeddings(link: Callable[..., Tracks], frames: Frames, embed: Any
         if not has_looks(frames):
             raise NothingToLearnError("a table of positions holds no looks; add --images, or give masks")
         # These networks are too small to share out; frames and folds run side by side instead.
-        with torch_threads(1), threadpool_limits(1, "blas"):
+        with torch_threads(1), one_blas_thread():
             embedder, embeddings, summary = learner.learn(first) if first else learner.reuse()
     except NothingToLearnError as error:
         if first is None or settings.save:

@@ -23,7 +23,7 @@ def run_linker(
     """Call a `link_frames` with the priors, the embeddings and the runner that the arguments ask for."""
     priors = None
     if registration is not None:
-        from cellweave.pipeline.warps.register import as_priors
+        from cellweave.pipeline.warps.priors import as_priors
 
         priors = as_priors(registration, frames)
 

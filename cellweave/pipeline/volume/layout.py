@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from threadpoolctl import threadpool_limits
 
+from cellweave._blas import one_blas_thread
 from cellweave.errors import InputError
 from cellweave.io.tables.sheet import Sheet, read_sheet
 from cellweave.pipeline.result.tracks import Tracks
@@ -45,8 +45,7 @@ class Layout:
     def align(self, points: np.ndarray, track: np.ndarray, move: bool) -> StackAlignment:
         """Transforms from each section's pixels to the volume's, which are square. `move` aligns them."""
         stretch = np.array(self.pixel) / min(self.pixel)
-        # The solves are small, and the thread pools of two copies of BLAS would only fight over them.
-        with threadpool_limits(1, "blas"):
+        with one_blas_thread():
             found = align_stack(points * stretch, self.bounds, track)
         first = (
             Transform() if (stretch == 1).all() else Transform.from_matrix(np.eye(2, 3) * stretch[:, None])

@@ -1,26 +1,19 @@
-"""Align every image of a sequence to a reference, and hand the result to the linkers as a prior."""
+"""Align every image of a sequence to a reference."""
 
 import time
-from collections.abc import Sequence
-from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
-import numpy as np
-from threadpoolctl import threadpool_limits
-
+from cellweave._blas import one_blas_thread
 from cellweave._runtime import thread_map
 from cellweave.errors import InputError
 from cellweave.io.images.masks import Masks, open_masks
 from cellweave.io.images.sequence import Images, open_images
-from cellweave.pipeline.inputs.frames import Frames, frame_positions
 from cellweave.pipeline.warps.registration import Registration
 from cellweave.pipeline.work.progress import progress_bar
 from cellweave.registration.job import Job
 from cellweave.registration.methods import run_method
 from cellweave.registration.preprocessing import SMALLEST_SIDE, Picture, prepare
 from cellweave.registration.settings import METHODS, NetworkSettings
-from cellweave.transforms import Transform
 
 
 def register(
@@ -61,8 +54,7 @@ def register(
         threads,
         lambda items, name: progress_bar(items, len(items), name, progress),
     )
-    # The matrices are small: BLAS's own threads would double the time.
-    with threadpool_limits(1, "blas"):
+    with one_blas_thread():
         fits, model = run_method(job, method, refine, network or NetworkSettings())
     shape = first.grey.shape
     folded = thread_map(lambda fit: fit.transform.inverse().folded_share(shape, first.mask), fits, threads)
@@ -104,37 +96,3 @@ class _Reader:
         if mask is not None and mask.shape != shape:
             raise InputError(f"{where} has shape {shape}, but its mask has shape {mask.shape}")
         return prepare(image, mask)
-
-
-@dataclass(frozen=True)
-class _Priors:
-    transforms: list[Transform | None]
-    pixel: tuple[float, ...]
-
-    def __call__(self, source: int, target: int, points: np.ndarray) -> np.ndarray | None:
-        there, back = self.transforms[source], self.transforms[target]
-        if there is None or back is None:
-            return None
-        expected = np.array(points, float)
-        expected[:, -2:] = there.then(back.inverse())(expected[:, -2:] / self.pixel) * self.pixel
-        return expected
-
-
-def as_priors(registration: Registration | Sequence[Transform] | str | Path, frames: Frames) -> _Priors:
-    """(source index, target index, points) -> where the points are expected, or None if a frame failed.
-
-    `registration` is a result, its folder, or one transform a frame into any common space, in pixels.
-    """
-    if isinstance(registration, str | Path):
-        registration = Registration.load(registration)
-    transforms: list[Transform | None]
-    if isinstance(registration, Registration):
-        transforms = [
-            t if ok else None for t, ok in zip(registration.transforms, registration.aligned, strict=True)
-        ]
-    elif isinstance(registration, list | tuple) and all(isinstance(t, Transform) for t in registration):
-        transforms = list(registration)
-    else:
-        raise InputError("registration must be a result of `register`, its folder, or one Transform a frame")
-    positions = frame_positions(frames.numbers, len(transforms), "registered frames", frames.kind)
-    return _Priors([transforms[position] for position in positions], frames.spacing[-2:])

@@ -3,10 +3,9 @@
 import json
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pandas as pd
 
 from cellweave._runtime import thread_map
 from cellweave._version import __version__
@@ -16,26 +15,14 @@ from cellweave.io.images.masks import Masks
 from cellweave.io.images.sequence import Images
 from cellweave.io.images.tiff_output import write_stack
 from cellweave.io.paths import describe_files
-from cellweave.io.tables.columns import frame_column, numbers, refuse, require_column, unclashed
-from cellweave.io.tables.files import write_table
 from cellweave.pipeline.warps.comparison import write_comparison
 from cellweave.transforms import Transform
 
+# Without points, registration has no use for pandas, which is slow to import.
+if TYPE_CHECKING:
+    import pandas as pd
+
 FORMAT_VERSION = 1
-
-
-def read_points(table: pd.DataFrame, count: int, where: object) -> tuple[np.ndarray, np.ndarray, list[str]]:
-    """Each row's frame among `count` and its position, and the names of the y and x columns."""
-    name = frame_column(table) or require_column(table, "frame", where)
-    frames, axes = (
-        numbers(table, name, where, whole=True),
-        [require_column(table, axis, where) for axis in "yx"],
-    )
-    # Frames count from 0, unless the table plainly counts from 1.
-    if len(frames) and frames.min() == 1 and frames.max() == count and len(np.unique(frames)) == count:
-        frames = frames - 1
-    refuse(table, name, where, (frames < 0) | (frames >= count), f"a frame from 0 to {count - 1}")
-    return frames, np.column_stack([numbers(table, axis, where) for axis in axes]), axes
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -66,24 +53,17 @@ class Registration:
         moved = self.transforms[index].apply_to_image(self.images[index], self.shapes[self.reference])
         return np.zeros_like(moved) if self.problems[index] else moved
 
-    def carry(self, points: pd.DataFrame) -> pd.DataFrame:
+    def carry(self, points: "pd.DataFrame") -> "pd.DataFrame":
         """A table with frame, y and x, carried into the reference. Rows and other columns stay as they are.
 
         Points in a frame that failed are only guesses. If there are any, a column `aligned` marks them.
         """
-        frames, positions, axes = read_points(points, len(self.transforms), "the points table")
-        for frame, rows in pd.Series(frames).groupby(frames).indices.items():
-            positions[rows] = self.transforms[frame](positions[rows])
-        carried = points.assign(**dict(zip(axes, positions.T, strict=True)))
-        aligned = np.array(self.aligned)[frames]
-        if not aligned.all():
-            carried = carried.set_axis(unclashed(list(carried.columns), ["aligned"]), axis=1).assign(
-                aligned=aligned
-            )
-        return carried
+        from cellweave.pipeline.warps.points import carry
+
+        return carry(points, self.transforms, self.aligned)
 
     def save(
-        self, folder: str | Path, *, points: pd.DataFrame | None = None, threads: int | None = None
+        self, folder: str | Path, *, points: "pd.DataFrame | None" = None, threads: int | None = None
     ) -> None:
         """Write the transforms, the record, and whatever there is of images, masks, points and network."""
         paths = [path for source in (self.images, self.masks) if source is not None for path in source.paths]
@@ -93,6 +73,8 @@ class Registration:
                 transform.save(stage / "transforms" / f"{index:04}.npz")
             (stage / "registration.json").write_text(json.dumps(self._record(paths), indent=1) + "\n")
             if points is not None:
+                from cellweave.io.tables.files import write_table
+
                 write_table(self.carry(points), stage / "points.csv")
             if self.model is not None:
                 (stage / "network.safetensors").write_bytes(self.model)
