@@ -60,6 +60,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 def console() -> None:
     """The `cellweave` program. It spares the garbage collections among imports and at exit."""
     gc.set_threshold(100_000)
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     status = main()
     gc.freeze()
     sys.exit(status)

@@ -6,16 +6,18 @@ import numpy as np
 
 from cellweave.evaluation.challenge import challenge_scores
 from cellweave.evaluation.truth import Truth, read_truth
+from cellweave.io.paths import PathLike
 from cellweave.pipeline.result.tracks import Tracks
 
 Scores = dict[str, float | int | None]
 
 
-def evaluate(tracks: Tracks, truth: Any, *, masks: Any = None) -> Scores:
+def evaluate(tracks: Tracks | PathLike, truth: Any, *, masks: Any = None) -> Scores:
     """Score `tracks` against a table of links, its path, or a Cell Tracking Challenge folder.
 
     A score is None where it is undefined, such as division F1 with no divisions on either side.
     """
+    tracks = Tracks.of(tracks)
     known = read_truth(tracks, truth, masks)
     source, target = tracks.source[known.judged], tracks.target[known.judged]
     return _link_scores(known, source, target) | challenge_scores(known, source, target)

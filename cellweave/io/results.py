@@ -52,6 +52,8 @@ def read_run(folder: Path) -> dict[str, Any]:
 def read_result(folder: Path) -> tuple[pd.DataFrame, pd.DataFrame, dict[str, Any]]:
     """The cells, the links and the record of the run."""
     run, path, links = read_run(folder), folder / "cells.csv", folder / "links.csv"
+    if not path.exists():
+        raise InputError(f"{folder} has no cells.csv: name the folder that `sections` or `timelapse` wrote")
     cells, table = thread_map(read_table, (path, links))
     for name in ("frame", "label", "y", "x", "area"):
         if name not in cells:

@@ -63,7 +63,9 @@ def warnings(result: Result) -> list[str]:
     failed = [pair for pair in pairs if not pair.get("linked", True)]
     unsure = [pair for pair in pairs if pair.get("linked") and pair.get("confidence", 1) < _AMBIGUOUS_BELOW]
     ambiguous = "The links from {} to {} are ambiguous: the cells fit in several ways, as on a lattice."
-    for found, text in (failed, "Could not link {} to {}."), (unsure, ambiguous):
+    rescaled = [pair for pair in pairs if pair.get("linked") and "magnification" in pair]
+    magnified = "The magnification changes from {} to {}."
+    for found, text in (failed, "Could not link {} to {}."), (rescaled, magnified), (unsure, ambiguous):
         lines += [
             text.format(name(p["source_frame"]), name(p["target_frame"])) for p in found[:_LISTED_PAIRS]
         ]

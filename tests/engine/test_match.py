@@ -172,3 +172,11 @@ def test_bad_arguments_are_named(call, message):
 def test_a_dozen_unrelated_cells_in_one_place_are_not_linked():
     pairs = np.random.default_rng(0).random((60, 2, 12, 2))
     assert sum(len(match(*map(Cells, pair)).source) for pair in pairs) == 0
+
+
+@pytest.mark.parametrize("scale", [0.4, 1.4, 3])
+def test_sections_at_different_magnifications(scale):
+    source, target, truth = tissue_pair(400, turn=True, warp=0.5)
+    found = match(source, Cells(target.points * scale, target.size * scale**2))
+    assert len(link_set(found) ^ set(truth)) < 5
+    assert found.parameters["magnification"] == pytest.approx(scale, rel=0.1)

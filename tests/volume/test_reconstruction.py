@@ -6,6 +6,7 @@ import cellweave
 from bench.volume import chain_pairs, position_error
 from cellweave import InputError
 from cellweave.cli import main
+from cellweave.cli.summary import summary
 from cellweave.evaluation.tissue import simulate_tissue
 from cellweave.pipeline.volume.reconstruction import FLAGS, reconstruct
 
@@ -171,3 +172,15 @@ def test_tiny_stacks(with_links, counts):
     found = reconstruct(with_links([points[:count] + 7 * k for k, count in enumerate(counts)], links))
     assert len(found.markers) == sum(counts) - len(links)
     assert np.isfinite(found.markers[["z", "y", "x"]]).all(axis=None)
+
+
+def test_a_section_at_another_magnification_changes_no_volume():
+    cells = simulate_tissue(300, 5, turn=True).cells
+    scale = np.where(cells["frame"] == 2, 2, 1)
+    magnified = cellweave.link_sections(
+        cells.assign(y=cells.y * scale, x=cells.x * scale, area=cells.area * scale**2)
+    )
+    plain, found = reconstruct(cellweave.link_sections(cells)), reconstruct(magnified)
+    assert "The magnification changes from frame 1 to frame 2." in summary(magnified)
+    assert found.markers["volume"].median() == pytest.approx(plain.markers["volume"].median(), rel=0.04)
+    assert found.sections["residual"].max() < 1.1 * plain.sections["residual"].max()

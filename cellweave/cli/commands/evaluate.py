@@ -16,9 +16,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     from cellweave.evaluation.metrics import evaluate
-    from cellweave.pipeline.result.tracks import Tracks
 
-    scores = evaluate(Tracks.load(arguments.result), arguments.truth, masks=arguments.masks)
+    scores = evaluate(arguments.result, arguments.truth, masks=arguments.masks)
     print(
         json.dumps({name: round(s, 6) if isinstance(s, float) else s for name, s in scores.items()}, indent=1)
     )

@@ -13,6 +13,7 @@ from cellweave.engine.tree import BEGIN, END, PARENT, Tree, build_tree, neighbou
 NEIGHBOURS = 12
 _MANY_NEIGHBOURS = 28
 _GRID = 2.0**34
+_ALIKE_SPACING = 0.12  # in log; seeds allow for this much
 _WORTH_A_THREAD = 4096
 
 
@@ -83,6 +84,19 @@ def widen(pair: Pair, threads: int | None = None) -> Pair:
     if count <= pair.neighbours.shape[1]:
         return pair
     return pair._replace(neighbours=neighbours(pair.source.tree, count, threads=threads).cell)
+
+
+def spacing_ratio(pair: Pair) -> float | None:
+    """How much further apart the target's cells are than the source's, if that is clearly more or less."""
+    if min(len(pair.source.radius), len(pair.target.radius)) <= 2 * NEIGHBOURS:
+        return None
+
+    def reach(tree: Tree) -> float:
+        cells = np.arange(len(tree.points))[sample(len(tree.points), 2000)]
+        return math.sqrt(np.median(neighbours(tree, 5, of=cells).squared_distance[:, -1])) or 1 / _GRID
+
+    ratio = reach(pair.target.tree) / reach(pair.source.tree)
+    return ratio if abs(math.log(ratio)) > _ALIKE_SPACING else None
 
 
 def sample(count: int, most: int) -> slice:

@@ -15,7 +15,7 @@ from cellweave.engine.sections.appearance import judge_appearance, lookalike_see
 from cellweave.engine.sections.candidates import Proposal, propose
 from cellweave.engine.sections.constraints import constrain, forced_seeds, grow_from_forced, in_tree_order
 from cellweave.engine.sections.guide import realign
-from cellweave.engine.sections.pair import Pair, prepare
+from cellweave.engine.sections.pair import Pair, prepare, spacing_ratio
 from cellweave.engine.sections.search import align
 from cellweave.engine.triplets import triplet_factors
 
@@ -23,6 +23,8 @@ _TRIPLET_GAIN = 1.0
 # What a true link usually gains from its triplets. Without this, they would make every link look likelier.
 _USUAL_SUPPORT = 0.3
 _DOUBT = 0.005
+# With a lower share of anchors than this, the sections may differ in magnification.
+_SCANT = 0.25
 # Embeddings that part partners from strangers by this many standard deviations settle a lattice.
 _TELLING = 2.0
 
@@ -37,14 +39,25 @@ def match_sections(
     report: Observer = lambda name, counts: None,
 ) -> Match:
     """`match`, for arguments that are checked and sections that are not empty."""
-    pair = prepare(source, target, prior, threads)
-    ours, theirs = looks_of(source, pair.source.tree.row), looks_of(target, pair.target.tree.row)
-    looks = (ours, theirs) if ours and theirs else None
-    constraints = constraints and in_tree_order(constraints, pair)
+    pair, scale = prepare(source, target, prior, threads), 1.0
     report("neighbours", {"cells": len(source) + len(target)})
-    alignment = _align(pair, looks, constraints, prior is not None, threads)
+    alignment, looks, ordered = _align(pair, source, target, constraints, prior is not None, threads)
+    if (
+        prior is None
+        and alignment.anchors < _SCANT * min(len(source), len(target))
+        and (ratio := spacing_ratio(pair))
+    ):
+        pair = prepare(source, target, source.points * ratio, threads)
+        rescaled = _align(pair, source, target, constraints, False, threads)
+        if rescaled[0].anchors > 2 * alignment.anchors:
+            (alignment, looks, ordered), scale = rescaled, ratio
+    pair = alignment.pair
     report("seeds and growth", {"anchors": alignment.anchors})
-    candidates, chosen, probability, parameters = _decide(alignment, looks, constraints, report)
+    candidates, chosen, probability, parameters = _decide(alignment, looks, ordered, report)
+    if scale != 1:
+        # The spacings gave only a rough ratio.
+        maps = np.linalg.det(alignment.maps.jacobian[alignment.anchored()])
+        parameters["magnification"] = scale * float(np.median(np.abs(maps))) ** (1 / len(pair.shift))
     weighed = (
         Links(*_in_rows(pair, candidates, np.arange(len(chosen)), probability)) if keep_candidates else None
     )
@@ -55,11 +68,16 @@ def match_sections(
 
 def _align(
     pair: Pair,
-    looks: tuple[Looks, Looks] | None,
+    source: Cells,
+    target: Cells,
     constraints: Constraints | None,
     trusted: bool,
     threads: int | None,
-) -> Alignment:
+) -> tuple[Alignment, tuple[Looks, Looks] | None, Constraints | None]:
+    """Also gives the embeddings and the constraints, in the pair's order of cells."""
+    ours, theirs = looks_of(source, pair.source.tree.row), looks_of(target, pair.target.tree.row)
+    looks = (ours, theirs) if ours and theirs else None
+    constraints = constraints and in_tree_order(constraints, pair)
     alignment = align(pair, threads, hints=lookalike_seeds(pair, *looks) if looks else (), trusted=trusted)
     if constraints:
         # Forced links lead only where geometry cannot, so that one does not disturb links far away.
@@ -68,7 +86,7 @@ def _align(
         grow_from_forced(constraints, alignment)
     elif looks:
         alignment = realign(alignment, *looks, trusted=trusted)
-    return alignment
+    return alignment, looks, constraints
 
 
 def _decide(

@@ -34,7 +34,7 @@ def write_anndata(path: Path, table: pd.DataFrame, markers: list[str]) -> None:
         mark(file, "anndata", "0.1.0")
         mark(file.create_dataset("X", data=table[markers].to_numpy(np.float64)), "array")
         add_frame("obs", table["cell_id"].astype(str), table.drop(columns=markers))
-        add_frame("var", markers, pd.DataFrame())
+        add_frame("var", [name.replace("\0", "") for name in markers], pd.DataFrame())
         positions = mark(file.create_group("obsm"), "dict", "0.1.0")
         mark(positions.create_dataset("spatial", data=table[["x", "y", "z"]].to_numpy()), "array")
     path.write_bytes(buffer.getbuffer())

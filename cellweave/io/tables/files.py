@@ -34,6 +34,8 @@ class _Header(NamedTuple):
 def read_table(path: PathLike) -> pd.DataFrame:
     """Read a table. Its index is the line in the file, or the row of a Parquet file, counted from 1."""
     path = Path(path)
+    if not path.exists():
+        raise InputError(f"{path} does not exist")
     limits.check_limit(path, "bytes", path.stat().st_size, limits.TABLE_BYTES)
     return _read_parquet(path) if path.suffix.lower() in (".parquet", ".pq") else _read_text(path)
 

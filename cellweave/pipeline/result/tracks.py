@@ -69,6 +69,10 @@ class Tracks:
         cells, links, run = read_result(Path(folder))
         return cls.from_links(cells.drop(columns=list(_IDS), errors="ignore"), links, run)
 
+    @classmethod
+    def of(cls, result: "Tracks | PathLike") -> "Tracks":
+        return result if isinstance(result, Tracks) else cls.load(result)
+
     def save(self, folder: PathLike, *, threads: int | None = None) -> None:
         """Write the result folder. It replaces an earlier result and nothing else."""
         inputs = [file["path"] for file in self.run.get("inputs", []) + self.run.get("images", [])]

@@ -26,7 +26,7 @@ _NAMED = 10
 
 
 def correct(
-    tracks: Tracks,
+    tracks: Tracks | PathLike,
     corrections: PathLike | pd.DataFrame | None = None,
     *,
     forced: Any = (),
@@ -38,7 +38,7 @@ def correct(
     `corrections` is a table or its path, with the four columns of a link and `action`: force or forbid.
     `forced` and `forbidden` are rows of (source frame, source label, target frame, target label).
     """
-    start = time.perf_counter()
+    start, tracks = time.perf_counter(), Tracks.of(tracks)
     given = [_listed(forced, "forced"), _listed(forbidden, "forbidden")]
     given += [] if corrections is None else [_read(corrections)]
     new = _located(tracks, pd.concat(given, ignore_index=True))

@@ -30,6 +30,7 @@ class Layout:
     z: np.ndarray
     thickness: np.ndarray
     pixel: tuple[float, float]
+    magnification: np.ndarray  # against that of most sections, to which `pixel` belongs
     unit: str | None
     depth_unit: str | None
     sheet: Sheet
@@ -42,15 +43,21 @@ class Layout:
     def rows(self, section: int) -> slice:
         return slice(*self.bounds[section : section + 2])
 
+    def areas(self, tracks: Tracks) -> np.ndarray:
+        """Each profile's, in the pixels of most sections."""
+        return tracks.cells["area"].to_numpy(np.float64) / self.magnification[self.section] ** 2
+
     def align(self, points: np.ndarray, track: np.ndarray, move: bool) -> StackAlignment:
         """Transforms from each section's pixels to the volume's, which are square. `move` aligns them."""
-        stretch = np.array(self.pixel) / min(self.pixel)
+        stretch = np.array(self.pixel) / min(self.pixel) / self.magnification[:, None]
         with one_blas_thread():
-            found = align_stack(points * stretch, self.bounds, track)
-        first = (
-            Transform() if (stretch == 1).all() else Transform.from_matrix(np.eye(2, 3) * stretch[:, None])
+            found = align_stack(points * stretch[self.section], self.bounds, track)
+        scalings = (
+            Transform() if (own == 1).all() else Transform.from_matrix(np.eye(2, 3) * own[:, None])
+            for own in stretch
         )
-        return found._replace(transforms=[first.then(step) if move else first for step in found.transforms])
+        steps = zip(scalings, found.transforms, strict=True)
+        return found._replace(transforms=[first.then(step) if move else first for first, step in steps])
 
 
 def lay_out(tracks: Tracks, sheet: Any, thickness: float | None, pixel_size: float | None) -> Layout:
@@ -70,7 +77,24 @@ def lay_out(tracks: Tracks, sheet: Any, thickness: float | None, pixel_size: flo
     steps = np.diff(numbers) // (1 if "section" in rows[0] else max(np.gcd.reduce(np.diff(numbers)), 1))
     z = np.append(0, np.cumsum((steps - 0.5) * depths[:-1] + depths[1:] / 2))
     depth_unit = "micrometer" if all(given) else tracks.run.get("unit") if stated else None
-    return Layout(tracks.by_frame.start, z, depths, (pixel[0], pixel[1]), unit, depth_unit, rows)
+    return Layout(
+        tracks.by_frame.start,
+        z,
+        depths,
+        (pixel[0], pixel[1]),
+        _magnifications(tracks),
+        unit,
+        depth_unit,
+        rows,
+    )
+
+
+def _magnifications(tracks: Tracks) -> np.ndarray:
+    steps = {pair["target_frame"]: pair.get("magnification", 1.0) for pair in tracks.run.get("pairs", [])}
+    scales = np.cumprod([steps.get(number, 1.0) for number in tracks.frames])
+    scales /= np.quantile(scales, 0.5, method="lower")
+    # A step up and one back down do not cancel exactly.
+    return np.where(np.abs(np.log(scales)) < 0.1, 1.0, scales)
 
 
 def _rows(tracks: Tracks, sheet: Any) -> Sheet:

@@ -25,7 +25,7 @@ def cell_geometry(
     tracks: Tracks, layout: Layout, aligned: np.ndarray, cell: np.ndarray
 ) -> dict[str, np.ndarray]:
     """Position, volume and link confidence. `cell` numbers each profile's cell from 0."""
-    section, area = layout.section, tracks.cells["area"].to_numpy(np.float64) * np.prod(layout.pixel)
+    section, area = layout.section, layout.areas(tracks) * np.prod(layout.pixel)
     volume, source, target = area * layout.thickness[section], tracks.source, tracks.target
     weight = np.where(np.isnan(volume), 1, volume)
     position = {"z": layout.z[section], "y": aligned[:, 0], "x": aligned[:, 1]}
@@ -58,7 +58,7 @@ def marker_means(
         raise InputError(f"no section has a column {missing[0]!r}; the first has {list(tables[0].columns)}")
     unnamed = [[column for column, name in own.items() if not name] for own in chosen]
     names = marker_names(tracks, layout.sheet, list(map(len, unnamed)), files)
-    area, sums = np.nan_to_num(tracks.cells["area"].to_numpy(np.float64), nan=1), {}
+    area, sums = np.nan_to_num(layout.areas(tracks), nan=1), {}
     for section, table in enumerate(tables):
         rows = layout.rows(section)
         for column, name in (

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -69,7 +68,7 @@ def reconstruct(
     hold markers. `thickness` and `pixel_size` are in micrometres. `branches` keeps profiles that branch or
     merge as one object, for which it reads the run's masks, or else `masks`.
     """
-    tracks = tracks if isinstance(tracks, Tracks) else Tracks.load(Path(tracks))
+    tracks = Tracks.of(tracks)
     layout, ids = lay_out(tracks, sheet, thickness, pixel_size), tracks.forest.track
     points = tracks.cells[["y", "x"]].to_numpy(np.float64)
     alignment = layout.align(points, ids, align)
