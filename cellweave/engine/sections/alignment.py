@@ -12,6 +12,7 @@ from cellweave.engine.sections.seeds import Constellations, Seeds, carried_to
 from cellweave.engine.tree import neighbours
 
 _RIVALS = 4
+_THIN = 0.8  # of the usual number of anchored neighbours
 
 
 class Alignment:
@@ -54,11 +55,26 @@ class Alignment:
             self.review.forget()
         return gained
 
-    def refit(self, flexibility: float) -> None:
-        """Fit the model to all cells that a map reaches, and set its flexibility."""
-        self.review.update_offers(self.pair, self.maps, self.model, self.offers, self.threads)
-        self.model = refit(self.pair, self.offers, self.model).model._replace(flexibility=flexibility)
+    def regrow(self, flexibility: float) -> None:
+        """Drop the anchors of thinly anchored patches, and grow into them again under a more lenient model.
+
+        A map that went astray holds itself in place by the few chance anchors that it has found.
+        """
+        maps, offers = self.maps, self.offers
+        self.review.update_offers(self.pair, maps, self.model, offers, self.threads)
+        fitted = refit(self.pair, offers, self.model).model
+        # The fit sees only the cells that were caught, which understates both of these.
+        lenient = {"noise": 1.5 * fitted.noise, "continuing": min(1.25 * fitted.continuing, 0.99)}
+        self.model = fitted._replace(flexibility=flexibility, **lenient)
         self.review.forget()
+        if not len(anchors := self.anchored()):
+            return
+        company = np.count_nonzero((maps.partner >= 0)[self.pair.neighbours[anchors]], axis=1)
+        thin = company < _THIN * np.quantile(company, 0.6)
+        dropped = anchors[thin]
+        maps.owner[maps.partner[dropped]] = -1
+        maps.partner[dropped], offers.target[dropped], offers.variance[dropped] = -1, -1, 0.0
+        self.resume(anchors[~thin][np.argsort(-company[~thin], kind="stable")][::8], 3.0)
 
     def resume(self, anchors: Indices, margin: float) -> int:
         """Grow on from cells that are anchors already."""

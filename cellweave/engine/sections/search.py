@@ -31,7 +31,7 @@ _AMBIGUOUS = 0.2
 _MOST_AMBIGUOUS = 3
 _MANY_ORPHANS = 0.2
 _FLEXIBILITIES = (6.0, 2.0, 16.0, 4.0, 8.0, 2.0)
-_PATIENCE = 2
+
 _FEW_CELLS = 24
 # In gaps between neighbours. With more noise than this, any few cells in one place would seem to match.
 _MOST_NOISE = 0.25
@@ -140,14 +140,10 @@ def _spread(alignment: Alignment) -> None:
     if not alignment.pair.is_wide and left < _MANY_ORPHANS * len(alignment.maps.partner):
         return
     # Growth may have stopped where the tissue bends more than expected. Suppler maps cross such places.
-    idle = 0
     for flexibility in _FLEXIBILITIES:
         before = np.count_nonzero(alignment.maps.partner >= 0)
-        alignment.refit(flexibility)
-        if not adopt_orphans(alignment):
-            break
-        idle = idle + 1 if np.count_nonzero(alignment.maps.partner >= 0) < 1.01 * before else 0
-        if idle == _PATIENCE:
+        alignment.regrow(flexibility)
+        if not adopt_orphans(alignment) or np.count_nonzero(alignment.maps.partner >= 0) < 1.01 * before:
             break
     alignment.model = fit_flexibility(alignment.pair, alignment.maps, alignment.model)
     alignment.review.forget()
