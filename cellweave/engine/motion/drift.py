@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -107,9 +108,11 @@ class _Landings(NamedTuple):
         return (self.share - self.chance) / (1.001 - self.chance)
 
 
-class _Search(NamedTuple):
+@dataclass
+class _Search:
     grove: Grove
     threads: int | None
+    has_turned: bool = False
 
     def realign(self, points: Floats, frame: int, may_turn: bool) -> Floats | None:
         """The points after a shift or, failing that, a turn, if clearly more of them then land on a cell."""
@@ -128,7 +131,9 @@ class _Search(NamedTuple):
             turned = self._matched(points, frame)
             if turned is not None:
                 share = _Landings.of(self.grove, [frame], [turned], _SAMPLE).share[0]
-                return turned if share > max(needed, landings.share[best]) else shifted
+                if share > max(needed, landings.share[best]):
+                    self.has_turned = True
+                    return turned
         return shifted
 
     def _voted_shifts(self, points: Floats, frame: int) -> Floats:
@@ -157,12 +162,11 @@ class _Search(NamedTuple):
     def _matched(self, points: Floats, frame: int) -> Floats | None:
         """Carry the points by the affine map of the links that the section matcher finds.
 
-        It is slow to give up, so it is asked only about frames that do not fit at all.
+        It is slow to give up, so until it has once helped, it gets only frames that do not fit at all.
         """
         targets = self.grove.points(frame)
-        if (
-            len(points) < _FEWEST_TO_TURN
-            or _Landings.of(self.grove, [frame], [points], 2048).fit[0] > _NO_FIT
+        if len(points) < _FEWEST_TO_TURN or (
+            not self.has_turned and _Landings.of(self.grove, [frame], [points], 2048).fit[0] > _NO_FIT
         ):
             return None
         found = match_sections(Cells(points), Cells(targets), threads=self.threads)

@@ -9,6 +9,9 @@ from cellweave.engine.graph import Floats
 from cellweave.engine.motion.options import Forks, Origins, Outcomes, PossibleLinks
 from cellweave.engine.motion.timeline import Embeddings, Timeline
 
+# The contrasts are fitted on links that the embeddings helped to choose, which overstates them.
+_TRUST = 0.6
+
 
 class Likeness(NamedTuple):
     """How much each of the three comparisons is found to matter."""
@@ -36,7 +39,7 @@ class Likeness(NamedTuple):
         inherited = self.daughter.score(*pairs)
         # Sisters that look alike resemble their mother alike, so that evidence counts once.
         fork = (inherited[forks.first] + inherited[forks.second]) / 2 + self.sisters.score(*sisters)
-        return self.moved.score(*pairs), fork
+        return _TRUST * self.moved.score(*pairs), _TRUST * fork
 
 
 def _comparisons(
