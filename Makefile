@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 BUILD := pyproject.toml setup.py $(wildcard cellweave/engine/*.pyx)
 SOURCES := $(shell find cellweave -name '*.py')
 
-.PHONY: demo test bench
+.PHONY: demo test bench figures
 
 demo: $(VENV)/.plain $(VENV)/.kernels
 	$(BIN)/cellweave demo
@@ -16,17 +16,22 @@ test: $(VENV)/.test $(VENV)/.kernels
 	$(BIN)/mypy
 	$(BIN)/pytest -n 2 --dist loadfile
 
-bench: $(VENV)/.bench $(VENV)/.kernels
-	$(BIN)/python -m bench
+# The peers hold NumPy back, so they get an environment of their own.
+bench:
+	$(MAKE) VENV=.venv-bench figures
+
+figures: $(VENV)/.bench $(VENV)/.kernels
+	$(BIN)/python -m bench $(TABLES)
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/.plain: EXTRAS :=
+$(VENV)/.test: PIP_FLAGS := --no-compile
 $(VENV)/.test: EXTRAS := [dev,deep,cellpose,dask,napari]
 $(VENV)/.bench: EXTRAS := [bench,deep,cellpose,dask]
 $(VENV)/.plain $(VENV)/.test $(VENV)/.bench: $(BUILD) | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --no-compile --editable ".$(EXTRAS)"
+	$(BIN)/python -m pip install --quiet $(PIP_FLAGS) --editable ".$(EXTRAS)"
 	touch $@
 
 # Numba's cache does not notice a change to a function that a kernel calls from another file.

@@ -1,1 +1,1 @@
-"""Benchmarks. Run each from the source folder, as `python -m bench.NAME`."""
+"""Benchmarks. Each table in the docs is the rows of one function here: see `python -m bench --help`."""

@@ -1,18 +1,12 @@
-"""The tracking paper's ablation, on simulated sections: python -m bench.ablation
+"""The tracking paper's ablation. The first three networks use its features and crops."""
 
-The first three networks use the paper's features and crops. First order is a Hungarian assignment on
-embedding distance; higher order is the engine.
-"""
-
-import sys
 from functools import cache, partial
 
 import pandas as pd
 from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 
-from bench.embedding_cases import count_errors
-from bench.harness import case_maker, markdown_table
+from bench.harness import Rows, case_maker, count_errors
 from cellweave.evaluation.render import render
 from cellweave.evaluation.tissue import simulate_tissue
 from cellweave.pipeline.appearance.learning import Learner
@@ -20,6 +14,7 @@ from cellweave.pipeline.appearance.settings import PRESETS, EmbedSettings, Prese
 from cellweave.pipeline.inputs.frames import Frames
 from cellweave.pipeline.inputs.opening import open_frames
 from cellweave.pipeline.linking.sections import link_frames
+from cellweave.pipeline.work.runner import Runner
 
 PAPER = PRESETS["paper"]
 NETWORKS = {
@@ -47,15 +42,15 @@ def hungarian(frames: Frames, embeddings=None) -> pd.DataFrame:
     return pd.concat(tables)
 
 
-def main() -> None:
+def errors() -> Rows:
     tissue = simulate_tissue(150, 4, warp=1, jitter=0.3, missed=0.1, false=0.1, seed=7)
     masks, images, _ = render(tissue, stains=3, damaged=0.05, seed=7)
-    frames, errors = open_frames(masks, images=images), partial(count_errors, truth=tissue.truth)
+    frames, count = open_frames(masks, images=images), partial(count_errors, truth=tissue.truth)
     first, described = link_frames(frames), {}
 
     @cache
     def embed(preset: Preset):
-        learner = Learner(frames, EmbedSettings(preset), None, False)
+        learner = Learner(frames, EmbedSettings(preset), Runner())
         describer = learner.describer
 
         def remembering(frame, mask, image):
@@ -70,21 +65,17 @@ def main() -> None:
 
     rows = [
         {
-            "network": "none (positions)",
-            "higher order": errors(first.links),
-            "first order": errors(hungarian(frames)),
+            "Network": "none (positions)",
+            "True links": len(tissue.links),
+            "higher order": count(first.links),
+            "first order": count(hungarian(frames)),
         }
     ]
     for name, preset in NETWORKS.items():
-        row = {"network": name}
+        row = {"Network": name, "True links": len(tissue.links)}
         for suffix, crop in ("", None), (" + deep", preset.crop):
             embeddings = embed(preset._replace(crop=crop))
-            row[f"higher order{suffix}"] = errors(link_frames(frames, embeddings=embeddings).links)
-            row[f"first order{suffix}"] = errors(hungarian(frames, embeddings))
+            row[f"higher order{suffix}"] = count(link_frames(frames, embeddings=embeddings).links)
+            row[f"first order{suffix}"] = count(hungarian(frames, embeddings))
         rows.append(row)
-        print(f"done: {name}", file=sys.stderr)
-    print(f"Errors, of {len(tissue.links)} true links:\n{markdown_table(rows)}")
-
-
-if __name__ == "__main__":
-    main()
+    yield from rows

@@ -1,14 +1,11 @@
-"""What `--embed` gains and costs: python -m bench.embedding gain|real|masks|variance|speed [CASE...]"""
-
-import sys
-from collections.abc import Iterator
+"""What `--embed` gains and costs."""
 
 import numpy as np
 from scipy import ndimage
 from scipy.stats import mannwhitneyu
 
 from bench import embedding_cases as cases
-from bench.harness import markdown_table, timed, warm_time
+from bench.harness import Rows, count_errors, warm_time
 from bench.library_descriptors import describe_with_libraries
 from cellweave import link_timelapse
 from cellweave.evaluation.culture import simulate_timelapse
@@ -25,33 +22,38 @@ def auroc(score: np.ndarray, damaged: np.ndarray, clean: np.ndarray) -> float:
 
 
 def compare(name: str, link, masks, images, truth, damage=None) -> dict:
-    row = {"case": name, "true links": int((truth[["source_label", "target_label"]] > 0).all(axis=1).sum())}
-    row["errors, masks"] = cases.count_errors(link(masks).links, truth)
-    if images is not None:
-        row["with images"] = cases.count_errors(link(masks, images=images).links, truth)
+    def count(tracks) -> int:
+        # A truth with no lone cells judges only its targets.
+        partial = (truth.source_label > 0).all()
+        links = tracks.links.merge(truth[["target_frame", "target_label"]]) if partial else tracks.links
+        return count_errors(links, truth)
+
     tracks = link(masks, images=images, embed=True)
-    row["with embed"] = cases.count_errors(tracks.links, truth)
-    if damage is not None and len(damage) == len(tracks.cells):
-        row["AUROC"] = auroc(tracks.cells.log_variance.to_numpy(), damage > 0, damage == 0)
-    return row
+    score, known = (
+        tracks.cells.log_variance.to_numpy(),
+        damage is not None and len(damage) == len(tracks.cells),
+    )
+    return {
+        "Case": name,
+        "True links": int((truth[["source_label", "target_label"]] > 0).all(axis=1).sum()),
+        "Masks": count(link(masks)),
+        "With images": None if images is None else count(link(masks, images=images)),
+        "With `--embed`": count(tracks),
+        "AUROC of the variance": auroc(score, damage > 0, damage == 0) if known else None,
+    }
 
 
-def gain(*names: str) -> Iterator[dict]:
-    return (compare(name, *cases.simulated(name)) for name in names or cases.SIMULATED)
-
-
-def real(*names: str) -> Iterator[dict]:
-    """Cases are EVERY:FIRST."""
-    for name in names or ("4:0", "5:2", "6:1", "8:3"):
-        yield compare(f"HeLa {name}", *cases.thinned_hela(*map(int, name.split(":"))))
-
-
-def masks(*names: str) -> Iterator[dict]:
-    for name in names or ("dirty", "epidermis:1", "migration:4", "ipsc:4"):
+def errors() -> Rows:
+    for name in cases.SIMULATED:
+        yield compare(f"Simulated {name}", *cases.simulated(name))
+    for every, first in (4, 0), (5, 2), (6, 1), (8, 3):
+        yield compare(f"HeLa, every {every}th frame", *cases.thinned_hela(every, first))
+    for name in "epidermis:1", "migration:4", "ipsc:4":
         yield compare(name, *cases.shared_masks(name))
+    yield compare("Ultraplex `dirty`", *cases.shared_masks("dirty"))
 
 
-def variance() -> Iterator[dict]:
+def variance() -> Rows:
     """Damage a twentieth of the real nuclei in each of three ways, unlike those that training makes up."""
     rng, kinds = np.random.default_rng(0), []
     labels, images = cases.hela()[0][:6].copy(), cases.hela()[1][:6].astype(float)
@@ -67,37 +69,32 @@ def variance() -> Iterator[dict]:
             elif kind == 3:
                 mask[box][(mask[box] == label) & (np.indices(high - low).sum(0) > (high - low).mean())] = 0
     score, kind = link_timelapse(labels, images=images, embed=True).cells.log_variance, np.concatenate(kinds)
-    names = {"blur": kind == 1, "bright streak": kind == 2, "half a mask": kind == 3, "all": kind > 0}
+    names = {"Box blur": kind == 1, "Bright streak": kind == 2, "Half a mask": kind == 3, "All": kind > 0}
     yield {name: auroc(score.to_numpy(), damaged, kind == 0) for name, damaged in names.items()}
 
 
-def speed() -> Iterator[dict]:
+def speed() -> Rows:
     from cellweave.models.resnet import ResNet
 
     mask, image = (stack[0] for stack in cases.hela())
     regions = measure(mask)
     loops = {
-        "libraries, 255 grey levels": lambda: describe_with_libraries(mask, image, 255),
-        f"libraries, {LEVELS} grey levels": lambda: describe_with_libraries(mask, image, LEVELS),
-        "descriptors": lambda: describe(mask, image),
+        "A plain loop over mahotas, pyefd and scikit-image, 255 grey levels": lambda: describe_with_libraries(
+            mask, image, 255
+        ),
+        f"The same at {LEVELS} grey levels": lambda: describe_with_libraries(mask, image, LEVELS),
+        "All descriptors, on one thread": lambda: describe(mask, image),
     }
     for name, loop in loops.items():
-        yield {"step": name, "ms a cell": 1e3 * warm_time(loop, budget=1)[0] / len(regions.label)}
+        yield {"Step": name, "ms a cell": 1e3 * warm_time(loop, budget=1)[0] / len(regions.label)}
     for name in ("paper", "default"):
         size, stages, boxes = PRESETS[name].crop
         shown, net = np.where(mask <= (20 if boxes else mask.max()), mask, 0), ResNet(stages)
         arguments = shown, image, measure(shown), size, boxes
         seconds, parts = warm_time(lambda net=net, given=arguments: list(map(net, crops(*given))), budget=1)
-        yield {"step": f"ResNet-50, {name}", "ms a cell": 1e3 * seconds / sum(map(len, parts))}
+        yield {"Step": f"ResNet-50, preset {name}", "ms a cell": 1e3 * seconds / sum(map(len, parts))}
     labels, images, _ = render(simulate_timelapse(950, 10))
     for preset in ("descriptors", "default"):
-        seconds, tracks = timed(lambda preset=preset: link_timelapse(labels, images=images, embed=preset))
-        step = f"preset {preset}, {len(tracks.cells):,} cells"
-        yield {"step": step, "s to embed": tracks.run["timings"]["embed"], "s in all": seconds}
-
-
-if __name__ == "__main__":
-    parts = {part.__name__: part for part in (gain, real, masks, variance, speed)}
-    if len(sys.argv) < 2 or sys.argv[1] not in parts:
-        raise SystemExit(__doc__)
-    print(markdown_table(parts[sys.argv[1]](*sys.argv[2:])))
+        tracks = link_timelapse(labels, images=images, embed=preset)
+        step = f"Describing and training, preset {preset}, {len(tracks.cells):,} simulated cells"
+        yield {"Step": step, "ms a cell": 1e3 * tracks.run["timings"]["embed"] / len(tracks.cells)}

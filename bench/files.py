@@ -1,19 +1,15 @@
-"""Speed and memory of everything around the linker: reading, measuring, saving and exporting."""
+"""Measuring masks, and reading and saving large tables."""
 
-import argparse
-import tempfile
-from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import tifffile
 
-from bench.harness import SHARED, markdown_table, peak_memory, timed, warm_time
-from cellweave.evaluation.metrics import evaluate
+from bench.harness import Rows, peak_memory, scratch, timed, warm_time
 from cellweave.features.measure import measure
+from cellweave.io.tables.files import write_table
 from cellweave.pipeline.inputs.frames import Frames
 from cellweave.pipeline.inputs.opening import open_frames
 from cellweave.pipeline.result.tracks import Tracks
@@ -29,7 +25,7 @@ def balls(shape: tuple[int, ...], pitch: int) -> np.ndarray:
     return np.kron(labels, cell)
 
 
-def measuring(_: Path) -> Iterator[Row]:
+def measuring() -> Rows:
     from skimage.measure import regionprops_table
 
     for shape, pitch in (((512, 512), 32), ((4096, 4096), 32), ((2048, 2048), 256), ((64, 512, 512), 16)):
@@ -67,43 +63,15 @@ def table_to_result(path: Path) -> Row:
     return {"Read, s": reading, "Number tracks, s": numbering, "Save, s": saving}
 
 
-def tables(folder: Path) -> Iterator[Row]:
-    from cellweave.io.tables.files import write_table
+def tables() -> Rows:
 
     for count, suffix in ((10_000, "csv"), (10_000, "parquet"), (100_000, "parquet")):
-        random, path = np.random.default_rng(0), folder / f"cells.{suffix}"
+        random = np.random.default_rng(0)
         labels = np.concatenate([random.permutation(count) + 1 for _ in range(100)])
         cells = pd.DataFrame(random.uniform(1, 1e4, (len(labels), 3)), columns=["y", "x", "area"])
         cells = cells.assign(frame=np.repeat(np.arange(100), count), label=labels)
-        (write_table if suffix == "csv" else pd.DataFrame.to_parquet)(cells, path)
-        megabytes, row = peak_memory(table_to_result, path)
+        with scratch() as folder:
+            path = folder / f"cells.{suffix}"
+            (write_table if suffix == "csv" else pd.DataFrame.to_parquet)(cells, path)
+            megabytes, row = peak_memory(table_to_result, path)
         yield {"Input": f"{len(cells):,} cells, {suffix}", **row, "Peak, MB": megabytes}
-
-
-def others(folder: Path) -> Iterator[Row]:
-    jobs = {}
-    if rois := sorted(SHARED.glob("data/ultraplex/*_rois.zip")):
-        jobs["Read the nine Ultraplex ROI sets"] = lambda: open_frames(rois).table()
-    tifffile.imwrite(folder / "masks.tif", np.stack([balls((1024, 1024), 32)] * 100), compression="zlib")
-    tracks = chained(open_frames(folder / "masks.tif"))
-    jobs["Read and measure the masks"] = lambda: open_frames(folder / "masks.tif").table()
-    for name in ("ctc", "geff", "trackmate"):
-        jobs[f"Export {name}"] = partial(tracks.export, name, folder / name)
-    jobs["Evaluate against a links table"] = partial(evaluate, tracks, tracks.links)
-    jobs["Evaluate against a CTC folder"] = partial(evaluate, tracks, folder / "ctc")
-    for name, job in jobs.items():
-        yield {"Job": name, "Seconds": warm_time(job, budget=0.5)[0]}
-
-
-def main() -> None:
-    parts = {part.__name__: part for part in (measuring, tables, others)}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("part", nargs="?", choices=list(parts), help="default: all")
-    chosen = parser.parse_args().part
-    for name in [chosen] if chosen else parts:
-        with tempfile.TemporaryDirectory() as folder:
-            print(markdown_table(parts[name](Path(folder))), end="\n\n", flush=True)
-
-
-if __name__ == "__main__":
-    main()

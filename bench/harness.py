@@ -1,16 +1,19 @@
-"""Timing, memory, tables and case makers, shared by the benchmarks."""
+"""Timing, memory and case makers, shared by the benchmarks."""
 
 import importlib
 import multiprocessing
 import sys
+import tempfile
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
 from typing import Any, TypeVar
 
 Result = TypeVar("Result")
+Rows = Iterator[dict[str, Any]]
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 
@@ -31,6 +34,17 @@ def warm_time(function: Callable[[], Result], repeats: int = 5, budget: float = 
     return min(times), result
 
 
+def best_time(function: Callable[[], Any]) -> float:
+    """The best of up to 30 calls or 2 s. A call of over 5 s is made once, as its start-up hardly counts."""
+    first = timed(function)[0]
+    if first > 5:
+        return first
+    times = [timed(function)[0]]
+    while len(times) < 30 and sum(times) < 2:
+        times.append(timed(function)[0])
+    return min(times)
+
+
 def _call_and_measure(function: Callable[..., Result], arguments: tuple[Any, ...]) -> tuple[float, Result]:
     result = function(*arguments)
     # Not ru_maxrss, which a child inherits from its parent.
@@ -38,31 +52,48 @@ def _call_and_measure(function: Callable[..., Result], arguments: tuple[Any, ...
     return int(status["VmHWM"].split()[0]) * 1024 / 1e6, result
 
 
+def in_fresh_process(function: Callable[..., Result], *arguments: Any) -> Result:
+    """Call a module-level function."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
 def peak_memory(function: Callable[..., Result], *arguments: Any) -> tuple[float, Result]:
     """Peak megabytes of a fresh Linux process that calls a module-level function, and its result."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(_call_and_measure, function, arguments).result()
+    return in_fresh_process(_call_and_measure, function, arguments)
 
 
-def markdown_table(rows: Iterable[Mapping[str, Any]]) -> str:
-    """One column a key, in order of first appearance. Floats get four significant digits."""
-    rows = list(rows)
-    columns = list(dict.fromkeys(key for row in rows for key in row))
+@contextmanager
+def scratch() -> Iterator[Path]:
+    with tempfile.TemporaryDirectory() as folder:
+        yield Path(folder)
 
-    def show(value: Any) -> str:
-        if isinstance(value, float):
-            return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
-        return "" if value is None else str(value)
 
-    lines = [columns, ["---"] * len(columns), *([show(row.get(key)) for key in columns] for row in rows)]
-    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+def count_errors(links: Any, truth: Any) -> int:
+    """Wrong links, missed links and wrong bridges."""
+    scores = case_maker("section_cases").score(truth, links)
+    return scores["wrong"] + scores["missed"] + scores["wrong_bridges"]
+
+
+def real_timelapse(case: str) -> tuple[Any, Any, Any]:
+    """The cells, the masks if any, and the truth. `case` is NAME:K, for every Kth frame of a data set."""
+    import numpy as np
+    import pandas as pd
+    import tifffile
+
+    name, every = case.split(":")
+    with scratch() as folder:
+        case_maker("timelapse_cases").make(SHARED / "data" / "timelapse" / name, folder, int(every))
+        masks = [tifffile.imread(path) for path in sorted(folder.glob("masks/*.tif"))]
+        cells, truth = (pd.read_csv(folder / name) for name in ("cells.csv", "truth.csv"))
+    return cells, np.array(masks) if masks else None, truth
 
 
 def case_maker(name: str) -> ModuleType:
     """Import `section_cases`, `timelapse_cases` or `nucleus_cases` from beside the real data."""
     tools = SHARED / "tools"
     if not tools.is_dir():
-        raise SystemExit(f"this benchmark needs the real data and its case makers in {SHARED}")
+        raise FileNotFoundError(f"this benchmark needs the real data and its case makers in {SHARED}")
     if str(tools) not in sys.path:
         sys.path.append(str(tools))
     return importlib.import_module(name)

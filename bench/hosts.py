@@ -1,15 +1,9 @@
-"""What trackpy, LapTrack and motile gain from the adapters: `python -m bench.hosts`.
-
-Alone, a host gets whichever of its settings scores best against the truth. With an adapter nothing is tuned.
-Every run is given positions only, and makes one-to-one links between neighbouring frames.
-"""
+"""What trackpy, LapTrack and motile gain from the adapters, in one-to-one links from positions alone."""
 
 import contextlib
-import tempfile
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import pairwise
-from pathlib import Path
 from typing import Any
 
 import motile
@@ -22,7 +16,7 @@ from motile.constraints import MaxChildren, MaxParents
 from motile.costs import EdgeSelectedCost
 from scipy.spatial import KDTree
 
-from bench.harness import SHARED, case_maker, markdown_table, timed
+from bench.harness import Rows, case_maker, real_timelapse, timed
 from cellweave.adapters.laptrack import align
 from cellweave.adapters.motile import candidate_graph
 from cellweave.adapters.trackpy import link
@@ -30,22 +24,21 @@ from cellweave.evaluation.culture import simulate_timelapse
 
 # In typical distances to the nearest cell.
 RADII = (0.5, 1.0, 1.5, 2.5)
-CREDIT = (
-    "Ultraplex outlines: Karami, Hamzehei, Arce, Raimondi, Ostroff and Nabavi (MIT); "
-    "reference links computed. Migrating nuclei: Zenodo 10.5281/zenodo.6087728 (CC BY 4.0)."
-)
 Run = Callable[[], np.ndarray]  # gives (k, 2) rows of the table
 
 
 def cases() -> Iterator[tuple[str, Any, pd.DataFrame, pd.DataFrame]]:
     cells, truth, _ = case_maker("section_cases").make("posed", 1)
-    yield "Ultraplex, turned", "sections", cells[cells["frame"] < 3], truth[truth["target_frame"] < 3]
+    yield (
+        "Ultraplex outlines, 3 sections, warped and turned",
+        "sections",
+        cells[cells["frame"] < 3],
+        truth[truth["target_frame"] < 3],
+    )
     culture = simulate_timelapse(300, 8, speed=0.15, flow=1.0, cycle=1e9, seed=7)
-    yield "simulated, fast flow", "timelapse", culture.cells, culture.truth
-    with tempfile.TemporaryDirectory() as folder:
-        case_maker("timelapse_cases").make(SHARED / "data/timelapse/migration", Path(folder), every=4)
-        cells, truth = (pd.read_csv(Path(folder) / name) for name in ("cells.csv", "truth.csv"))
-    yield "migration, every 4th frame", "timelapse", cells, truth
+    yield "Simulated, flowing fast", "timelapse", culture.cells, culture.truth
+    cells, _, truth = real_timelapse("migration:4")
+    yield "Migrating nuclei, every 4th frame", "timelapse", cells, truth
 
 
 def chained(table: pd.DataFrame, track: str) -> np.ndarray:
@@ -114,9 +107,8 @@ def measure(run: Run, cells: pd.DataFrame, truth: pd.DataFrame) -> tuple[float, 
     return scorer.score(truth, pd.DataFrame(ends, columns=scorer.LINK))["f1"], seconds
 
 
-def main() -> None:
+def gains() -> Rows:
     trackpy.quiet()
-    rows = []
     for name, mode, cells, truth in cases():
         cells = cells[["frame", "label", "y", "x"]].assign(row=np.arange(len(cells)))
         for host, (alone, helped) in contests(cells, mode).items():
@@ -126,12 +118,5 @@ def main() -> None:
                     scores.append(measure(run, cells, truth))
             helped()
             figures = *max(scores, key=lambda score: score[0]), *measure(helped, cells, truth)
-            names = "F1 alone", "seconds alone", "F1 with adapter", "seconds with adapter"
-            rows.append(
-                {"data": name, "host": host} | {k: f"{v:.3f}" for k, v in zip(names, figures, strict=True)}
-            )
-    print(markdown_table(rows), CREDIT, sep="\n\n")
-
-
-if __name__ == "__main__":
-    main()
+            names = "F1 alone", "Seconds alone", "F1 with the adapter", "Seconds with it"
+            yield {"Data": name, "Host": host} | {k: f"{v:.3f}" for k, v in zip(names, figures, strict=True)}

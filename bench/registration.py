@@ -1,13 +1,5 @@
-"""Registration: errors on simulated nuclei beside other tools, on real histology, and as a prior for linking.
+"""Registration: simulated nuclei beside other tools, real histology, and as a prior for linking."""
 
-python -m bench.registration nuclei [--seeds 0 1 2] [--methods cellweave elastix] [--own]
-python -m bench.registration histology
-python -m bench.registration priors
-
-A method such as network:elasticity names a regulariser, and trains for 200 steps.
-"""
-
-import argparse
 from collections.abc import Callable
 from functools import partial
 from itertools import combinations
@@ -18,16 +10,14 @@ import pandas as pd
 from PIL import Image
 
 from bench import registration_peers as peers
-from bench.harness import SHARED, case_maker, markdown_table, timed
+from bench.harness import SHARED, Rows, case_maker, timed
 from cellweave.evaluation.landmarks import registration_errors
-from cellweave.evaluation.nucleus import simulate_nucleus
 from cellweave.pipeline.warps.register import register
 from cellweave.registration.settings import REGULARISERS, NetworkSettings
 from cellweave.transforms import Transform
 from cellweave.transforms.fitting import fit_affine
 
 STAINS = ("he", "cc10", "cd31", "ki67", "prospc")
-CREDIT = "Sections and landmarks: Borovec, Muñoz-Barrutia and Kybic 2018."
 SHORT_TRAINING = 200
 Section = tuple[np.ndarray, np.ndarray]
 
@@ -37,41 +27,43 @@ def ours(**settings: Any) -> Callable[[np.ndarray, np.ndarray], list[Transform]]
 
 
 METHODS = {
-    "unregistered": lambda images, _: [Transform()] * len(images),
-    "pystackreg": lambda images, _: peers.stackreg(images),
-    "dis": lambda images, _: peers.dis_flow(images),
-    "elastix": lambda images, _: peers.elastix(images),
-    "cellweave": ours(),
-    "no-masks": lambda images, _: register(images).transforms,
-    "contour": ours(method="contour"),
-    "contour+refine": ours(method="contour", refine=True),
-    "network": ours(method="network"),
-    "contour+network": ours(method="contour+network"),
-    **{
-        f"{method}:{name}": ours(
-            method=method, network=NetworkSettings(regulariser=name, steps=SHORT_TRAINING)
-        )
-        for method in ("network", "contour+network")
-        for name in REGULARISERS
-    },
+    "Unregistered": lambda images, _: [Transform()] * len(images),
+    "pystackreg, affine": lambda images, _: peers.stackreg(images),
+    "That, then OpenCV's DIS flow": lambda images, _: peers.dis_flow(images),
+    "That, then elastix's B-spline": lambda images, _: peers.elastix(images),
+    "**Cellweave**": ours(),
+    "Without masks": lambda images, _: register(images).transforms,
+    "`contour`": ours(method="contour"),
+    "`contour`, refined": ours(method="contour", refine=True),
+    "`network`, training included": ours(method="network"),
 }
 
 
-def nuclei(seeds: list[int], methods: list[str], own: bool) -> None:
-    cases = [simulate_nucleus(seed=seed) if own else case_maker("nucleus_cases").make(seed) for seed in seeds]
-    register(cases[0][0][:5])  # Loads the kernels.
-    rows = []
-    for name in methods:
-        results = []
-        for images, masks, points in cases:
-            seconds, transforms = timed(partial(METHODS[name], images, masks))
-            places = points[["y", "x"]].to_numpy().reshape(len(images), -1, 2)
-            y, x = np.concatenate([move(at) for move, at in zip(transforms, places, strict=True)]).T
-            results.append(registration_errors(points.assign(y=y, x=x)) | {"seconds": seconds})
-        table = pd.DataFrame(results)[["inner", "boundary", "line", "seconds"]].round(2)
-        worst = " / ".join(map(str, table.max().iloc[:3]))
-        rows.append({"method": name, **table.mean().round(2), "worst seed": worst})
-    print(markdown_table(rows))
+def nucleus_errors(method: Callable[..., list[Transform]], seed: int = 0) -> dict[str, float]:
+    images, masks, points = case_maker("nucleus_cases").make(seed)
+    register(images[:5])  # Loads the kernels.
+    seconds, transforms = timed(partial(method, images, masks))
+    places = points[["y", "x"]].to_numpy().reshape(len(images), -1, 2)
+    y, x = np.concatenate([move(at) for move, at in zip(transforms, places, strict=True)]).T
+    errors = registration_errors(points.assign(y=y, x=x))
+    return {kind.title(): errors[kind] for kind in ("inner", "boundary", "line")} | {"Seconds": seconds}
+
+
+def nuclei() -> Rows:
+    for name, method in METHODS.items():
+        yield {"Method": name} | {key: f"{value:.2f}" for key, value in nucleus_errors(method).items()}
+    seeds = pd.DataFrame([nucleus_errors(ours(), seed) for seed in range(22, 32)])
+    for name, row in ("mean", seeds.mean()), ("worst", seeds.max()):
+        yield {"Method": f"Cellweave, {name} of ten other seeds"} | row.map("{:.2f}".format).to_dict()
+
+
+def regularisers() -> Rows:
+    for name in REGULARISERS:
+        row, settings = {"Regulariser": f"`{name}`"}, NetworkSettings(regulariser=name, steps=SHORT_TRAINING)
+        for method in "network", "contour+network":
+            errors = nucleus_errors(ours(method=method, network=settings))
+            row[f"`{method}`"] = "{Inner:.2f} / {Boundary:.2f} / {Line:.2f}".format_map(errors)
+        yield row
 
 
 def sections() -> dict[str, Section]:
@@ -100,33 +92,35 @@ def _error(transform: Transform, fixed: Section, moving: Section) -> float:
     return float(np.median(np.hypot(*(transform(moving[1]) - fixed[1]).T)) / np.hypot(*fixed[0].shape[:2]))
 
 
-def histology() -> None:
-    data, rng, rows = sections(), np.random.default_rng(0), []
+def histology() -> Rows:
+    data, rng, pairs = sections(), np.random.default_rng(0), []
     register([data["he"][0][::4, ::4]] * 2)  # Loads the kernels.
-    for first, second in combinations(STAINS, 2):
-        fixed, moving = data[first], data[second]
+    for fixed, moving in combinations(data.values(), 2):
         affine = Transform.from_matrix(fit_affine(moving[1], fixed[1], np.ones(len(fixed[1])), rounds=1))
-        row = {
-            "unregistered": _error(Transform(), fixed, moving),
-            "landmark affine": _error(affine, fixed, moving),
-        }
-        for name, section in ("as given", moving), ("turned", turned(moving, rng)):
+        for name, transform in ("Unregistered", Transform()), ("The affine map of the landmarks", affine):
+            pairs.append((name, _error(transform, fixed, moving), None, None))
+        for name, section in ("**Cellweave**", moving), ("With one image turned", turned(moving, rng)):
             seconds, result = timed(partial(register, [fixed[0], section[0]]))
             error = _error(result.transforms[1], fixed, section) if result.aligned[1] else np.inf
-            row |= {name: error, f"{name}, s": seconds, f"{name}, folded": result.folded[1]}
-        rows.append({"pair": f"{first}, {second}", **row})
-    table = pd.DataFrame(rows).set_index("pair")
-    table.loc["median"] = table.median()
-    print(markdown_table(table.round(4).reset_index().to_dict("records")), CREDIT, sep="\n")
+            pairs.append((name, error, seconds, result.folded[1]))
+    for name, rows in pd.DataFrame(pairs, columns=["name", "error", "s", "folded"]).groupby(
+        "name", sort=False
+    ):
+        row = {
+            "Method": name,
+            "Median pair": f"{rows.error.median():.4f}",
+            "Worst pair": f"{rows.error.max():.4f}",
+        }
+        yield row | ({"Most seconds": rows.s.max(), "Most folded": rows.folded.max()} if rows.s.any() else {})
 
 
-def priors() -> None:
+def priors() -> Rows:
     """A few of the landmarks stand in for cells: too few to match by their geometry."""
     from cellweave.pipeline.linking.sections import link_sections
 
     rng = np.random.default_rng(0)
     images, marks = zip(*(turned(section, rng) for section in sections().values()), strict=True)
-    registration, rows = register(images), []
+    registration = register(images)
     for count in (4, 8, 16):
         found = {"without": np.zeros(2, int), "with": np.zeros(2, int)}
         for chosen in rng.permutation(80).reshape(-1, count)[:5]:
@@ -138,32 +132,7 @@ def priors() -> None:
                 links = link_sections(pd.concat(tables), registration=prior).links
                 right = links["source_label"] == links["target_label"]
                 found[name] += right.sum(), (~right).sum()
-        counts = {f"{name} prior: right, wrong": "{}, {}".format(*pair) for name, pair in found.items()}
-        rows.append({"cells a section": count, "true links": 5 * count * (len(images) - 1), **counts})
-    print(markdown_table(rows), CREDIT, sep="\n")
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("part", choices=["nuclei", "histology", "priors"], nargs="?", default="nuclei")
-    parser.add_argument("--seeds", type=int, nargs="+", default=[0])
-    parser.add_argument(
-        "--methods",
-        nargs="+",
-        choices=METHODS,
-        default=list(METHODS)[:5],
-        metavar="NAME",
-        help=", ".join(METHODS),
-    )
-    parser.add_argument(
-        "--own", action="store_true", help="use Cellweave's simulator, which needs no ../shared"
-    )
-    arguments = parser.parse_args()
-    if arguments.part == "nuclei":
-        nuclei(arguments.seeds, arguments.methods, arguments.own)
-    else:
-        {"histology": histology, "priors": priors}[arguments.part]()
-
-
-if __name__ == "__main__":
-    main()
+        counts = {
+            f"Right and wrong, {name} the prior": "{}, {}".format(*pair) for name, pair in found.items()
+        }
+        yield {"Cells a section": count, "True links": 5 * count * (len(images) - 1), **counts}

@@ -1,14 +1,6 @@
-"""Serial sections: accuracy, speed and memory beside trackpy, LapTrack and pylibmgm.
+"""Serial sections: accuracy, speed and memory beside trackpy, LapTrack and pylibmgm."""
 
-python -m bench.sections [accuracy] [thick] [speed] [real] [stages] [command]
-"""
-
-import os
-import subprocess
-import sys
-import tempfile
 import time
-from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
 from itertools import pairwise, product
@@ -18,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from bench import section_peers as peers
-from bench.harness import SHARED, case_maker, markdown_table, peak_memory, timed, warm_time
+from bench.harness import Rows, case_maker, peak_memory, timed, warm_time
 from cellweave import link_sections
 from cellweave.engine import Cells, match
 from cellweave.evaluation.tissue import THICK, simulate_tissue
@@ -26,7 +18,10 @@ from cellweave.evaluation.tissue import THICK, simulate_tissue
 Row = dict[str, Any]
 SEEDS = range(20, 25)
 RADII = (6, 12, 18, 24, 36, 54)
-CREDIT = "Real outlines: Ultraplex sections by Karami, Hamzehei, Arce, Raimondi, Ostroff and Nabavi (MIT)."
+
+
+def score(f1: float) -> str:
+    return f"{f1:.4f}"
 
 
 def as_cells(table: pd.DataFrame) -> Cells:
@@ -71,7 +66,7 @@ def _with_size(link: Any, radius: float, weight: float, *pair: Cells) -> peers.L
     return link(*(Cells(np.column_stack([c.points, weight * np.sqrt(c.size)])) for c in pair), radius)
 
 
-def accuracy() -> Iterator[Row]:
+def accuracy() -> Rows:
     """Link F1 on the real outlines. Peers get the first seed, and their best radius and weight of size."""
     from trackpy import SubnetOversizeException
 
@@ -84,28 +79,29 @@ def accuracy() -> Iterator[Row]:
             scores.append(cases.score(truth, links))
             sure.append(cases.score(truth, links[links.probability >= 0.99]))
         row = {
-            "case": name,
-            "mean F1": np.mean([s["f1"] for s in scores]),
-            "lowest": min(s["f1"] for s in scores),
+            "Case": name,
+            "Mean F1": score(np.mean([s["f1"] for s in scores])),
+            "Lowest": score(min(s["f1"] for s in scores)),
         }
-        row["lowest bridge F1"] = min(s["bridge_f1"] for s in scores) if name == "dirty" else None
+        row["Lowest bridge F1"] = score(min(s["bridge_f1"] for s in scores)) if name == "dirty" else None
         row["p ≥ .99: precision, recall"] = ", ".join(
             f"{min(s[k] for s in sure):.3f}" for k in ("precision", "recall")
         )
         cells, truth = made[0]
         for peer, link in (("trackpy", peers.trackpy_links), ("LapTrack", peers.laptrack_links)):
-            row[peer] = 0.0
+            best = 0.0
             # No radius helps once sections are turned, so those cases get fewer.
             radii = RADII if name in ("given", "warped") else RADII[1:2]
             # trackpy takes minutes over the subnets of a wide search.
             for radius, weight in product([r for r in radii if r < 50 or peer != "trackpy"], (0, 2, 6)):
                 with suppress(SubnetOversizeException):
                     links = link_table(cells, partial(_with_size, link, radius, weight))
-                    row[peer] = max(row[peer], cases.score(truth, links)["f1"])
+                    best = max(best, cases.score(truth, links)["f1"])
+            row[peer] = score(best)
         yield row
 
 
-def thick() -> Iterator[Row]:
+def thick() -> Rows:
     """Half of the cells end at each cut. Ours are turned, mirrored and warped; the oracle's are aligned."""
     for warp, jitter in ((0.5, 0.05), (0.5, 0.15), (1.0, 0.05), (1.0, 0.15)):
         scores = []
@@ -117,13 +113,12 @@ def thick() -> Iterator[Row]:
             ]
             scores.append((f1(ours(*given), truth), oracle[0], max(oracle)))
         mean = np.mean(scores, axis=0)
-        yield {"warp": warp, "jitter": jitter, "mean F1": mean[0], "lowest": np.min(scores, axis=0)[0]} | {
-            "mutual nearest": mean[1],
-            "with the best radius": mean[2],
-        }
+        figures = mean[0], np.min(scores, axis=0)[0], mean[1], mean[2]
+        names = "Mean F1", "Lowest", "Mutual nearest", "With the best radius"
+        yield {"`warp`": warp, "`jitter`": jitter} | dict(zip(names, map(score, figures), strict=True))
 
 
-def speed() -> Iterator[Row]:
+def speed() -> Rows:
     """Warm calls. Peers get aligned sections and a radius of three times the noise."""
     for cells in (10**3, 10**4, 10**5, 10**6):
         (given, _, truth), (turned, _, turned_truth) = tissue(cells), tissue(cells, turn=True)
@@ -136,14 +131,14 @@ def speed() -> Iterator[Row]:
         }
         if cells <= 10**4:  # Its distance matrix is dense.
             calls["LapTrack"] = partial(peers.laptrack_links, *given, radius), truth
-        row: Row = {"cells": f"{cells:,}"}
+        row: Row = {"Cells": cells}
         for name, (call, true) in calls.items():
             seconds, links = timed(call) if cells == 10**6 else warm_time(call, repeats=30, budget=1.0)
-            row[f"{name}, ms"], row[f"{name} F1"] = seconds * 1e3, f1(links, true)
+            row[f"{name}, ms"], row[f"{name} F1"] = seconds * 1e3, score(f1(links, true))
         yield row
 
 
-def real() -> Iterator[Row]:
+def real() -> Rows:
     """The eight real pairs. pylibmgm is timed in its solver alone, at the best of four radii."""
     cases = case_maker("section_cases")
     cells, truth, _ = cases.make("given")
@@ -162,8 +157,8 @@ def real() -> Iterator[Row]:
             times.append(seconds)
             return links
 
-        score = cases.score(truth, link_table(cells, link))
-        yield {"linker": name, "ms a pair": np.mean(times) * 1e3, "F1": score["f1"]}
+        found = cases.score(truth, link_table(cells, link))
+        yield {"Linker": name, "ms a pair": np.mean(times) * 1e3, "F1": score(found["f1"])}
 
 
 def _stage_times(source: Cells, target: Cells) -> Row:
@@ -174,7 +169,7 @@ def _stage_times(source: Cells, target: Cells) -> Row:
     return row | {"total, ms": sum(row.values()), "links": len(found.source)}
 
 
-def stages() -> Iterator[Row]:
+def stages() -> Rows:
     """Milliseconds a stage, and the peak memory of the whole process."""
     rng, turn = np.random.default_rng(0), np.array([[0.6, 0.8], [-0.8, 0.6]])
     for cells in (10**5, 10**6):
@@ -188,26 +183,4 @@ def stages() -> Iterator[Row]:
         }
         for name, pair in inputs.items():
             megabytes, row = peak_memory(_stage_times, *pair)
-            yield {"input": f"{cells:,} {name}", **row, "peak MB": round(megabytes)}
-
-
-def command() -> Iterator[Row]:
-    """`cellweave sections` on the nine ROI sets, into a fresh folder each time."""
-    files = sorted((SHARED / "data/ultraplex").glob("*_rois.zip"))
-    with tempfile.TemporaryDirectory() as folder:
-        for number, run in enumerate(("first, compiling", "second", "third")):
-            words = [sys.executable, "-m", "cellweave", "sections", *files, "-o", f"{folder}/{number}"]
-            settings = os.environ | {"NUMBA_CACHE_DIR": f"{folder}/kernels"}
-            seconds = timed(partial(subprocess.run, words, env=settings, capture_output=True, check=True))[0]
-            yield {"run": run, "seconds": seconds}
-
-
-def main() -> None:
-    parts = {part.__name__: part for part in (accuracy, thick, speed, real, stages, command)}
-    for name in sys.argv[1:] or parts:
-        print(f"## {name}\n\n{parts[name].__doc__}\n\n{markdown_table(parts[name]())}\n", flush=True)
-    print(CREDIT)
-
-
-if __name__ == "__main__":
-    main()
+            yield {"Input": f"{cells:,} {name}", **row, "peak MB": round(megabytes)}

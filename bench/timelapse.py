@@ -1,33 +1,26 @@
-"""Time-lapse linking beside other trackers: `python -m bench.timelapse accuracy|speed|scaling`.
+"""Time-lapse beside other trackers. Each peer gets its settings with the fewest errors; ours has none."""
 
-Each peer gets whichever of its settings makes the fewest errors against the truth. Cellweave is not tuned.
-"""
-
-import argparse
-import tempfile
-from collections.abc import Iterator
-from functools import partial
-from pathlib import Path
-from typing import Any
+from functools import cache, partial
 
 import numpy as np
 import pandas as pd
-import tifffile
 from scipy.spatial import KDTree
 
-from bench.harness import SHARED, case_maker, markdown_table, timed, warm_time
+from bench.harness import (
+    Rows,
+    best_time,
+    case_maker,
+    count_errors,
+    real_timelapse,
+    warm_time,
+)
 from bench.timelapse_peers import PEERS, Sequence, laptrack, laptrack_overlap
 from cellweave.evaluation.culture import simulate_timelapse
 from cellweave.pipeline.linking.timelapse import link_timelapse
 
 CASES = ["epidermis:1", "migration:4", "ipsc:4", "c2c12:10"]
-CREDIT = (
-    "epidermis: NoneqPhysLivingMatterLab/cell_interaction_gnn (Apache-2.0). "
-    "migration: Zenodo 10.5281/zenodo.6087728 (CC BY 4.0). "
-    "ipsc: jovialniyo93/cell-segmentation-and-tracking (MIT). "
-    "c2c12: Ker et al. 2018, osf.io/ysaq2 (CC BY 4.0)."
-)
-Row = dict[str, Any]
+OTHER_RATES = ["epidermis:2", "migration:2", "migration:8", "ipsc:2", "ipsc:8", "c2c12:5", "c2c12:20"]
+BANDS = ["Up to 0.9", "0.9 to 0.99", "Above 0.99"]
 
 
 def as_sequence(cells: pd.DataFrame, masks: np.ndarray | None = None) -> Sequence:
@@ -35,79 +28,78 @@ def as_sequence(cells: pd.DataFrame, masks: np.ndarray | None = None) -> Sequenc
     return Sequence(cells, masks, np.median(np.concatenate([KDTree(p).query(p, [2])[0] for p in frames])))
 
 
-def load(case: str) -> tuple[Sequence, pd.DataFrame]:
-    """`case` is a data set and, after a colon, which of its frames to keep: every Kth."""
-    name, every = case.split(":")
-    with tempfile.TemporaryDirectory() as folder:
-        out = Path(folder)
-        case_maker("timelapse_cases").make(SHARED / "data" / "timelapse" / name, out, int(every))
-        masks = [tifffile.imread(path) for path in sorted(out.glob("masks/*.tif"))]
-        sequence = as_sequence(pd.read_csv(out / "cells.csv"), np.array(masks) if masks else None)
-        return sequence, pd.read_csv(out / "truth.csv")
-
-
-def score(truth: pd.DataFrame, links: pd.DataFrame) -> Row:
-    scores = case_maker("timelapse_cases").score_lineage(truth, links)
-    errors = scores["wrong"] + scores["missed"] + scores["wrong_bridges"]
-    return {"errors": errors, "division F1": round(scores["division_f1"], 2)}
-
-
 def as_links(cells: pd.DataFrame, rows: np.ndarray) -> pd.DataFrame:
     ends = cells[["frame", "label"]].to_numpy()[np.sort(rows, axis=1)].reshape(-1, 4)
     return pd.DataFrame(ends, columns=["source_frame", "source_label", "target_frame", "target_label"])
 
 
-def calibration(truth: pd.DataFrame, links: pd.DataFrame) -> Row:
+@cache
+def load(case: str) -> tuple[Sequence, pd.DataFrame]:
+    cells, masks, truth = real_timelapse(case)
+    return as_sequence(cells, masks), truth
+
+
+def contenders(name: str, case: str) -> list[pd.DataFrame]:
+    """A tracker's links under each of its settings; none if it needs masks that the case lacks."""
+    sequence = load(case)[0]
+    if name not in PEERS:
+        cells = sequence.masks if "masks" in name else sequence.cells
+        return [] if cells is None else [link_timelapse(cells).links]
+    peer = PEERS[name]
+    if (peer.needs_masks and sequence.masks is None) or case not in (peer.cases or [case]):
+        return []
+    return [as_links(sequence.cells, peer.quietly(sequence, settings)) for settings in peer.settings()]
+
+
+def errors(trackers: list[str], cases: list[str]) -> Rows:
+    for name in trackers:
+        row = {"Tracker": name}
+        for case in cases:
+            truth = load(case)[1]
+            tried = [(count_errors(links, truth), links) for links in contenders(name, case)]
+            row[case] = ""
+            if tried:
+                count, links = min(tried, key=lambda found: found[0])
+                divisions = case_maker("timelapse_cases").score_lineage(truth, links)["division_f1"]
+                row[case] = f"{count:,} ({divisions:.2f})"
+        yield row
+
+
+def accuracy() -> Rows:
+    return errors(["**Cellweave, masks**", "**Cellweave, table**", *PEERS], CASES)
+
+
+def other_rates() -> Rows:
+    return errors(["Cellweave", "LapTrack"], OTHER_RATES)
+
+
+def calibration() -> Rows:
     """For bands of probability: the share of the links between neighbouring frames that are right."""
-    links = links[links["target_frame"] == links["source_frame"] + 1]
-    right = links.merge(truth, how="left", indicator=True)["_merge"].eq("both")
-    bands = right.groupby(pd.cut(links["probability"].to_numpy(), [0, 0.9, 0.99, 1]), observed=True)
-    return {f"right at p in {band}": f"{rows.mean():.3f} of {len(rows)}" for band, rows in bands}
+    for case in [*CASES, "epidermis:2"]:
+        links = (contenders("masks", case) or contenders("table", case))[0]
+        links = links[links["target_frame"] == links["source_frame"] + 1]
+        right = links.merge(load(case)[1], how="left", indicator=True)["_merge"].eq("both")
+        bands = pd.cut(links["probability"].to_numpy(), [0, 0.9, 0.99, 1], labels=BANDS)
+        shares = {band: f"{rows.mean():.3f} of {len(rows):,}" for band, rows in right.groupby(bands)}
+        yield {"Data": case} | shares
 
 
-def accuracy(cases: list[str], peers: list[str]) -> Iterator[Row]:
-    for case in cases:
-        sequence, truth = load(case)
-        for form, cells in ("masks", sequence.masks), ("table", sequence.cells):
-            if cells is not None:
-                links = link_timelapse(cells).links
-                yield (
-                    {"data": case, "tracker": f"cellweave, {form}"}
-                    | score(truth, links)
-                    | calibration(truth, links)
-                )
-        for name in peers:
-            peer = PEERS[name]
-            if sequence.masks is not None or not peer.needs_masks:
-                tried = [
-                    score(truth, as_links(sequence.cells, peer.quietly(sequence, settings)))
-                    | {"settings": settings}
-                    for settings in peer.settings()
-                ]
-                yield {"data": case, "tracker": name} | min(tried, key=lambda row: row["errors"])
-
-
-def race(data: str, ours: Any, peer: str, theirs: Any) -> Row:
-    own = warm_time(partial(link_timelapse, ours), repeats=3, budget=1)[0]
-    other = timed(theirs)[0]
-    other = min(other, timed(theirs)[0]) if other < 1 else other
-    return {"data": data, "cellweave s": own, "peer": peer, "peer s": other, "ratio": round(other / own, 1)}
-
-
-def speed(cases: list[str]) -> Iterator[Row]:
+def speed() -> Rows:
     """LapTrack looks for divisions but closes no gaps, which is its quickest way to build lineages."""
-    sequences = {case: load(case)[0] for case in cases}
-    sequences["simulated, 5,000 x 10"] = as_sequence(simulate_timelapse(5000, 10).cells)
-    for name, sequence in sequences.items():
-        yield race(name, sequence.cells, "LapTrack", partial(laptrack, sequence, 0.75, 0.75))
-    for name, sequence in sequences.items():
-        if sequence.masks is not None:
-            yield race(
-                f"{name}, masks", sequence.masks, "OverLapTrack", partial(laptrack_overlap, sequence, 0.9)
-            )
+    sequences = {case: load(case)[0] for case in CASES}
+    sequences["Simulated, 5,000 cells in each of 10 frames"] = as_sequence(simulate_timelapse(5000, 10).cells)
+    races = [(name, given.cells, partial(laptrack, given, 0.75, 0.75)) for name, given in sequences.items()]
+    races += [
+        (f"{name}, masks, against its overlap tracker", given.masks, partial(laptrack_overlap, given, 0.9))
+        for name, given in sequences.items()
+        if given.masks is not None
+    ]
+    for name, cells, peer in races:
+        ours, theirs = warm_time(partial(link_timelapse, cells), 30)[0], best_time(peer)
+        yield {"Input": name, "Cellweave, s": ours, "LapTrack, s": theirs, "Ratio": theirs / ours}
 
 
-def scaling() -> Iterator[Row]:
+def scaling() -> Rows:
     for cells, frames, dimensions in (
         (100, 100, 2),
         (100, 1000, 2),
@@ -117,23 +109,5 @@ def scaling() -> Iterator[Row]:
     ):
         table = simulate_timelapse(cells, frames, dimensions=dimensions).cells
         seconds = warm_time(partial(link_timelapse, table), repeats=1)[0]
-        size = {"dimensions": dimensions, "frames": frames, "cells in all": len(table)}
-        yield size | {"seconds": seconds, "microseconds a cell": round(seconds / len(table) * 1e6, 1)}
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("what", choices=["accuracy", "speed", "scaling"])
-    parser.add_argument("--cases", nargs="+", default=CASES, metavar="NAME:EVERY")
-    parser.add_argument("--peers", nargs="*", default=["laptrack", "trackpy"], choices=list(PEERS))
-    arguments = parser.parse_args()
-    if arguments.what == "scaling":
-        print(markdown_table(scaling()))
-        return
-    cases = arguments.cases
-    print(markdown_table(accuracy(cases, arguments.peers) if arguments.what == "accuracy" else speed(cases)))
-    print(f"\nData: {CREDIT}")
-
-
-if __name__ == "__main__":
-    main()
+        size = {"Dimensions": dimensions, "Frames": frames, "Cells in all": len(table)}
+        yield size | {"Seconds": seconds, "µs a cell": round(seconds / len(table) * 1e6, 1)}

@@ -37,14 +37,14 @@ def _edges(tracks: dict[int, list[int]], parents: dict[int, int]) -> np.ndarray:
     return np.array(within + across, np.int64).reshape(-1, 2)
 
 
-def laptrack(sequence: Sequence, radius: float, split: float, bridge: bool = False) -> np.ndarray:
+def laptrack(sequence: Sequence, radius: float, split: float) -> np.ndarray:
     from laptrack import LapTrack
 
     reach = (radius * sequence.gap) ** 2
     tracker = LapTrack(
         cutoff=reach,
         splitting_cutoff=(split * sequence.gap) ** 2 or False,
-        gap_closing_cutoff=bridge and reach,
+        gap_closing_cutoff=False,
     )
     edges, start = np.array(list(tracker.predict(sequence.points).edges)).reshape(-1, 2, 2), sequence.start
     return start[edges[..., 0]] + edges[..., 1]
@@ -170,6 +170,7 @@ class Peer(NamedTuple):
     link: Callable[..., np.ndarray]
     grid: dict[str, tuple[Any, ...]]
     needs_masks: bool = False
+    cases: tuple[str, ...] = ()  # the only ones, for a slow peer
 
     def settings(self) -> list[dict[str, Any]]:
         return [dict(zip(self.grid, values, strict=True)) for values in product(*self.grid.values())]
@@ -180,10 +181,10 @@ class Peer(NamedTuple):
 
 
 PEERS = {
-    "laptrack": Peer(laptrack, {"radius": (0.5, 0.75, 1.0, 1.5), "split": (0, 0.5, 0.75, 1.2)}),
-    "laptrack-overlap": Peer(laptrack_overlap, {"cutoff": (0.7, 0.95)}, needs_masks=True),
+    "LapTrack": Peer(laptrack, {"radius": (0.5, 0.75, 1.0, 1.5), "split": (0, 0.5, 0.75, 1.2)}),
+    "LapTrack, overlap": Peer(laptrack_overlap, {"cutoff": (0.7, 0.95)}, needs_masks=True),
     "trackpy": Peer(trackpy, {"radius": (0.5, 0.75, 1.0)}),
     "btrack": Peer(btrack, {"radius": (0.8, 1.4), "noise": (5.0, 15.0)}),
-    "byotrack": Peer(byotrack, {"radius": (0.7, 1.2), "order": (0, 1)}),
-    "ultrack": Peer(ultrack, {"radius": (1.2,)}, needs_masks=True),
+    "ByoTrack, Kalman": Peer(byotrack, {"radius": (0.7, 1.2), "order": (0, 1)}),
+    "Ultrack": Peer(ultrack, {"radius": (1.2,)}, needs_masks=True, cases=("epidermis:1",)),
 }

@@ -32,7 +32,7 @@ def test_export_and_evaluate(tracks, tmp_path, monkeypatch, capsys):
         ("export . --format geff -o graph", "is not a result folder"),
         ("export out --format geff -o out", "not an earlier GEFF folder"),
         ("export out --format trackmate -o masks.tif", "not an earlier output"),
-        ("evaluate out --truth missing\x1b.csv", r"missing\x1b.csv: No such file"),
+        ("evaluate out --truth missing\x1b.csv", r"missing\x1b.csv does not exist"),
         ("evaluate out --truth out/cells.csv", "no column 'source_frame'"),
     ],
 )

@@ -1,0 +1,54 @@
+"""The measured tables in the README and the docs. A comment above each names the function behind it."""
+
+import importlib
+import re
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+ROOT = Path(__file__).parents[1]
+_TABLE = re.compile(r"^<!-- bench: (\S+) -->\n((?:\|.*\n)*)", re.MULTILINE)
+
+
+def tables(root: Path = ROOT) -> dict[str, Path]:
+    """Each table's page. The README comes last, since it repeats the others."""
+    pages = [*sorted(root.glob("docs/*.md")), root / "README.md"]
+    return {name: page for page in pages for name, _ in _TABLE.findall(page.read_text())}
+
+
+def read(name: str, root: Path = ROOT) -> dict[str, dict[str, str]]:
+    """A table as it stands, by its first column."""
+    text = dict(_TABLE.findall(tables(root)[name].read_text()))[name]
+    header, _, *rows = ([cell.strip() for cell in line.split("|")[1:-1]] for line in text.splitlines())
+    return {row[0]: dict(zip(header, row, strict=True)) for row in rows}
+
+
+def write(name: str, table: str, root: Path = ROOT) -> None:
+    page = tables(root)[name]
+
+    def replace(found: re.Match[str]) -> str:
+        return f"<!-- bench: {name} -->\n{table}\n" if found[1] == name else found[0]
+
+    page.write_text(_TABLE.sub(replace, page.read_text()))
+
+
+def show(value: Any) -> str:
+    """Floats get three significant digits, and no exponent."""
+    if isinstance(value, float):
+        return (
+            f"{value:,.0f}" if abs(value) >= 100 else f"{float(f'{value:.3g}'):.9f}".rstrip("0").rstrip(".")
+        )
+    return "" if value is None else f"{value:,}" if isinstance(value, int) else str(value)
+
+
+def markdown_table(rows: Iterable[Mapping[str, Any]]) -> str:
+    """One column a key, in order of first appearance."""
+    rows = list(rows)
+    columns = list(dict.fromkeys(key for row in rows for key in row))
+    lines = [columns, ["---"] * len(columns), *([show(row.get(key)) for key in columns] for row in rows)]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def measure(name: str) -> str:
+    module, function = name.split(".")
+    return markdown_table(getattr(importlib.import_module(f"bench.{module}"), function)())
