@@ -35,10 +35,13 @@ def trackpy_link(cells, radius: float = SECTION_RADIUS):
 
 
 def laptrack_link(cells):
+    """A table of links, through its array call: its table call is several times slower."""
+    import pandas as pd
     from laptrack import LapTrack
 
     tracker = LapTrack(cutoff=FRAME_RADIUS**2, splitting_cutoff=FRAME_RADIUS**2, gap_closing_cutoff=False)
-    return tracker.predict_dataframe(cells, ["y", "x"], only_coordinate_cols=False)[0]
+    graph = tracker.predict([frame.to_numpy() for _, frame in cells.groupby("frame")[["y", "x"]]])
+    return pd.DataFrame([(*source, *target) for source, target in graph.edges])
 
 
 def watershed(image):

@@ -162,7 +162,9 @@ def real() -> Rows:
 
 
 def _stage_times(source: Cells, target: Cells) -> Row:
-    match(*tissue(1000, turn=True, tears=1)[0])
+    torn, stranger = tissue(1000, turn=True, tears=1)[0], tissue(1000, seed=1)[0][0]
+    for other in (torn[1], stranger):  # Between them, they load every kernel.
+        match(torn[0], other)
     marks = [("", time.perf_counter())]
     found = match(source, target, on_stage=lambda name, _: marks.append((name, time.perf_counter())))
     row = {name: round((end - begin) * 1e3) for (_, begin), (name, end) in pairwise(marks)}
