@@ -70,6 +70,7 @@ def test_a_sheet_gives_order_markers_and_thickness(tables, with_links, tmp_path)
         ({"sheet": pd.DataFrame({"marker": ["a", "a;b", "c"]})}, "names 2 markers for frame 1"),
         ({"sheet": pd.DataFrame({"marker": ["a", "a;a", "c"]})}, "another name for each channel"),
         ({"sheet": pd.DataFrame({"thickness": [1, 0, 1]})}, "thickness above 0"),
+        ({"sheet": pd.DataFrame({"thickness (?m)": [1, 1, 1]})}, "give the thickness in µm, nm or mm"),
         ({"sheet": pd.DataFrame({"section": [1, 1, 2]})}, "each section once"),
         ({"measurements": [pd.DataFrame({"label": [9], "Mean": [1]})] * 3}, "label 9"),
         ({"measurements": [pd.DataFrame({"Mean": [1]})] * 3}, "has no labels"),

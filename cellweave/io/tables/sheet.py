@@ -84,6 +84,7 @@ def _thickness(table: pd.DataFrame, name: str, where: object) -> np.ndarray:
     thickness = numbers(table, name, where)
     refuse(table, name, where, thickness <= 0, "a thickness above 0")
     unit = re.sub(r"section|thickness|[\W_]", "", name.lower())
-    if unit and unit not in MICROMETRES:
+    # No section is metres thick: a bare m is a µm whose first letter an export has lost.
+    if unit == "m" or (unit and unit not in MICROMETRES):
         raise InputError(f"{where}, column {name!r}: give the thickness in µm, nm or mm")
     return thickness * MICROMETRES.get(unit, 1.0)
