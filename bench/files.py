@@ -64,7 +64,6 @@ def table_to_result(path: Path) -> Row:
 
 
 def tables() -> Rows:
-
     for count, suffix in ((10_000, "csv"), (10_000, "parquet"), (100_000, "parquet")):
         random = np.random.default_rng(0)
         labels = np.concatenate([random.permutation(count) + 1 for _ in range(100)])

@@ -25,24 +25,23 @@ def timed(function: Callable[[], Result]) -> tuple[float, Result]:
     return time.perf_counter() - start, result
 
 
-def warm_time(function: Callable[[], Result], repeats: int = 5, budget: float = 2.0) -> tuple[float, Result]:
-    """The best of up to `repeats` calls after an untimed one, stopping once `budget` seconds are spent."""
-    result = function()
+def _best_of(function: Callable[[], Any], repeats: int, budget: float) -> float:
     times: list[float] = []
     while len(times) < repeats and sum(times) < budget:
         times.append(timed(function)[0])
-    return min(times), result
+    return min(times)
+
+
+def warm_time(function: Callable[[], Result], repeats: int = 5, budget: float = 2.0) -> tuple[float, Result]:
+    """The best of up to `repeats` calls after an untimed one, stopping once `budget` seconds are spent."""
+    result = function()
+    return _best_of(function, repeats, budget), result
 
 
 def best_time(function: Callable[[], Any]) -> float:
     """The best of up to 30 calls or 2 s. A call of over 5 s is made once, as its start-up hardly counts."""
     first = timed(function)[0]
-    if first > 5:
-        return first
-    times = [timed(function)[0]]
-    while len(times) < 30 and sum(times) < 2:
-        times.append(timed(function)[0])
-    return min(times)
+    return first if first > 5 else _best_of(function, 30, 2.0)
 
 
 def _call_and_measure(function: Callable[..., Result], arguments: tuple[Any, ...]) -> tuple[float, Result]:

@@ -162,10 +162,10 @@ def _commands(case: Case) -> Iterator[Race]:
     yield "`view`", ours("view @stack", False)
 
 
-def _table(title: str, races: Callable[[Case], Iterator[Race]], unit: float, sizes: Any = SIZES) -> Rows:
+def _table(title: str, races: Callable[[Case], Iterator[Race]], unit: float) -> Rows:
     """Each cell holds our time and, after a slash, the peer's. The smallest case goes first, and compiles."""
     rows: dict[str, dict[str, Any]] = {}
-    for size in sizes:
+    for size in SIZES:
         with scratch() as folder:
             for name, job, *peer in races(Case(size, folder)):
                 if name not in rows:

@@ -34,6 +34,5 @@ def check_mode(mode: Any) -> None:
 
 
 def link_cells(cells: pd.DataFrame, mode: Mode, threads: int | None) -> Tracks:
-
     check_mode(mode)
     return (link_sections if mode == "sections" else link_timelapse)(cells, threads=threads)

@@ -47,8 +47,8 @@ def match_sections(
         and alignment.anchors < _SCANT * min(len(source), len(target))
         and (ratio := spacing_ratio(pair))
     ):
-        pair = prepare(source, target, source.points * ratio, threads)
-        rescaled = _align(pair, source, target, constraints, False, threads)
+        magnified = prepare(source, target, source.points * ratio, threads)
+        rescaled = _align(magnified, source, target, constraints, False, threads)
         if rescaled[0].anchors > 2 * alignment.anchors:
             (alignment, looks, ordered), scale = rescaled, ratio
     pair = alignment.pair
