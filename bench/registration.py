@@ -116,7 +116,7 @@ def histology() -> Rows:
 
 def priors() -> Rows:
     """A few of the landmarks stand in for cells: too few to match by their geometry."""
-    from cellweave.pipeline.linking.sections import link_sections
+    from cellweave.pipeline.linking.linker import link_sections
 
     rng = np.random.default_rng(0)
     images, marks = zip(*(turned(section, rng) for section in sections().values()), strict=True)

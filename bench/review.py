@@ -9,8 +9,7 @@ import pandas as pd
 
 from bench.harness import Rows, case_maker, count_errors, real_timelapse, scratch, timed, warm_time
 from cellweave.evaluation.tissue import simulate_tissue
-from cellweave.pipeline.linking.sections import link_sections
-from cellweave.pipeline.linking.timelapse import link_timelapse
+from cellweave.pipeline.linking.linker import link_sections, link_timelapse
 from cellweave.pipeline.result.tracks import Tracks
 from cellweave.pipeline.review.corrections import ENDS, correct
 from cellweave.report import write_report

@@ -16,7 +16,7 @@ from bench.harness import (
 )
 from bench.timelapse_peers import PEERS, Sequence, laptrack, laptrack_overlap
 from cellweave.evaluation.culture import simulate_timelapse
-from cellweave.pipeline.linking.timelapse import link_timelapse
+from cellweave.pipeline.linking.linker import link_timelapse
 
 CASES = ["epidermis:1", "migration:4", "ipsc:4", "c2c12:10"]
 OTHER_RATES = ["epidermis:2", "migration:2", "migration:8", "ipsc:2", "ipsc:8", "c2c12:5", "c2c12:20"]

@@ -8,8 +8,7 @@ import pandas as pd
 
 from cellweave.errors import InputError
 from cellweave.io.tables.columns import numbers
-from cellweave.pipeline.linking.sections import link_sections
-from cellweave.pipeline.linking.timelapse import link_timelapse
+from cellweave.pipeline.linking.linker import link_sections, link_timelapse
 from cellweave.pipeline.result.tracks import Tracks
 
 Mode = Literal["timelapse", "sections"]

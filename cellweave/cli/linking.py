@@ -19,6 +19,8 @@ def add_linking_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("inputs", type=Path, nargs="+", metavar="INPUT", help=what)
     options.add_output(parser, what="the result folder")
     options.add_images(parser)
+    what = "columns of the table, such as a marker or a class, that help to tell cells apart"
+    parser.add_argument("--cues", nargs="+", default=(), metavar="COLUMN", help=what)
     add_embed_arguments(parser)
     parser.add_argument("--registration", type=Path, metavar="DIR", help="a folder from `cellweave register`")
     options.add_spacing(parser)
@@ -35,6 +37,7 @@ def link_and_save(link: Callable[..., "Tracks"], arguments: argparse.Namespace) 
     tracks = link(
         arguments.inputs,
         images=arguments.images,
+        cues=arguments.cues,
         embed=embed_settings(arguments),
         registration=arguments.registration,
         spacing=arguments.spacing,

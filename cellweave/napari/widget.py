@@ -32,8 +32,7 @@ from cellweave.napari.layers import (
     selected_cell,
 )
 from cellweave.napari.review import Review
-from cellweave.pipeline.linking.sections import link_sections
-from cellweave.pipeline.linking.timelapse import link_timelapse
+from cellweave.pipeline.linking.linker import link_sections, link_timelapse
 from cellweave.pipeline.result.tracks import Tracks
 from cellweave.pipeline.review.corrections import changes
 

@@ -10,8 +10,7 @@ from cellweave.errors import InputError
 from cellweave.evaluation.landmarks import registration_errors
 from cellweave.evaluation.nucleus import simulate_nucleus
 from cellweave.pipeline.inputs.opening import open_frames
-from cellweave.pipeline.linking.sections import link_sections
-from cellweave.pipeline.linking.timelapse import link_timelapse
+from cellweave.pipeline.linking.linker import link_sections, link_timelapse
 from cellweave.pipeline.warps.priors import as_priors
 from cellweave.pipeline.warps.register import register
 from cellweave.registration import sequence

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from cellweave.pipeline.linking.timelapse import link_timelapse
+from cellweave.pipeline.linking.linker import link_timelapse
 
 CROWDS = [0, 3, 60]
 

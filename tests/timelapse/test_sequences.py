@@ -15,7 +15,7 @@ from cellweave.engine.motion.lineage import track
 from cellweave.engine.motion.timeline import Snapshot
 from cellweave.evaluation.culture import simulate_timelapse
 from cellweave.evaluation.render import render, render_masks
-from cellweave.pipeline.linking.timelapse import link_timelapse
+from cellweave.pipeline.linking.linker import link_timelapse
 
 LINK = ["source_frame", "source_label", "target_frame", "target_label"]
 

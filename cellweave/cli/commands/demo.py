@@ -19,7 +19,7 @@ def run(arguments: argparse.Namespace) -> None:
     from cellweave.evaluation.tissue import simulate_tissue
     from cellweave.io.atomic import check_folder, output_folder
     from cellweave.io.tables.files import write_table
-    from cellweave.pipeline.linking.sections import link_sections
+    from cellweave.pipeline.linking.linker import link_sections
 
     check_folder(arguments.output, "result")
     tissue = simulate_tissue(600, 6, turn=True, mirror=0.4, warp=1, tears=1, missed=0.05, false=0.05)

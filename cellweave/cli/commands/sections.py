@@ -13,7 +13,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from cellweave.pipeline.linking.sections import link_sections
+    from cellweave.pipeline.linking.linker import link_sections
 
     with work_options(arguments) as options:
         link_and_save(partial(link_sections, **options), arguments)

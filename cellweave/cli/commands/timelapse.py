@@ -13,6 +13,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from cellweave.pipeline.linking.timelapse import link_timelapse
+    from cellweave.pipeline.linking.linker import link_timelapse
 
     link_and_save(partial(link_timelapse, scheduler=arguments.scheduler, store=arguments.store), arguments)

@@ -11,9 +11,7 @@ from cellweave.engine import Links, Match
 from cellweave.engine.motion.timeline import Priors
 from cellweave.pipeline.inputs.frame_cells import FrameCells
 from cellweave.pipeline.inputs.frames import Frames
-from cellweave.pipeline.inputs.opening import open_frames
 from cellweave.pipeline.linking.bridges import Span, bridge_gaps
-from cellweave.pipeline.linking.linker import run_linker
 from cellweave.pipeline.linking.pairs import as_match, link_pair
 from cellweave.pipeline.linking.stacked import part_stacked
 from cellweave.pipeline.result.tracks import Tracks
@@ -22,41 +20,11 @@ from cellweave.pipeline.work.runner import IN_THREADS, Runner
 _LEAST_LINKED_SHARE = 0.05  # of the smaller section
 
 
-def link_sections(
-    cells: Any,
-    *,
-    images: Any = None,
-    embed: Any = False,
-    registration: Any = None,
-    spacing: Sequence[float] | None = None,
-    threads: int | None = None,
-    scheduler: Any = None,
-    store: Any = None,
-    progress: bool = False,
-) -> Tracks:
-    """Link the cells of serial sections, given as a table, label images, ROI sets or paths.
-
-    `images` adds each cell's brightness to the result, and `embed` a learnt appearance to the evidence.
-    `registration` says where the cells of one section are expected in the next. `spacing` is a pixel's
-    size along (z,) y, x. `scheduler` is a Dask client or an address. `store` is a folder that keeps each
-    finished section and pair, so that another run computes only what is new.
-    """
-    return run_linker(
-        link_frames,
-        open_frames(cells, images=images, spacing=spacing),
-        embed=embed,
-        registration=registration,
-        threads=threads,
-        scheduler=scheduler,
-        store=store,
-        progress=progress,
-    )
-
-
 def link_frames(
     frames: Frames,
     runner: Runner = IN_THREADS,
     *,
+    cues: Sequence[str] = (),
     embeddings: Callable[..., Any] | None = None,
     priors: Priors | None = None,
 ) -> Tracks:

@@ -3,55 +3,23 @@
 import time
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import Any
 
 from cellweave.engine.motion.lineage import track
 from cellweave.engine.motion.timeline import Embeddings, Priors
 from cellweave.pipeline.inputs.frame_cells import FrameCells
 from cellweave.pipeline.inputs.frames import Frames
-from cellweave.pipeline.inputs.opening import open_frames
 from cellweave.pipeline.linking.cues import measure_cues, with_cues
-from cellweave.pipeline.linking.linker import run_linker
 from cellweave.pipeline.result.tracks import Tracks
 from cellweave.pipeline.work.runner import IN_THREADS, Runner
 
 _LEAST_LINKED_SHARE = 0.1
 
 
-def link_timelapse(
-    cells: Any,
-    *,
-    images: Any = None,
-    embed: Any = False,
-    registration: Any = None,
-    spacing: Sequence[float] | None = None,
-    threads: int | None = None,
-    scheduler: Any = None,
-    store: Any = None,
-    progress: bool = False,
-) -> Tracks:
-    """Track moving and dividing cells, given as a table, label images or paths.
-
-    `images` adds each cell's brightness as a cue, and `embed` a learnt appearance. `registration` says where
-    the cells of one frame are expected in the next. `spacing` is a pixel's size along (z,) y, x.
-    `scheduler` and `store` are as in `link_sections`, and serve the measuring of label images.
-    """
-    return run_linker(
-        link_frames,
-        open_frames(cells, images=images, spacing=spacing),
-        embed=embed,
-        registration=registration,
-        threads=threads,
-        scheduler=scheduler,
-        store=store,
-        progress=progress,
-    )
-
-
 def link_frames(
     frames: Frames,
     runner: Runner = IN_THREADS,
     *,
+    cues: Sequence[str] = (),
     embeddings: Embeddings | None = None,
     priors: Priors | None = None,
 ) -> Tracks:
