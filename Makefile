@@ -1,15 +1,14 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-BUILD := pyproject.toml setup.py $(wildcard cellweave/engine/*.pyx)
-SOURCES := $(shell find cellweave -name '*.py')
+BUILD := pyproject.toml setup.py $(wildcard cellweave/engine/solve/*.pyx)
 
 .PHONY: demo test bench figures
 
-demo: $(VENV)/.plain $(VENV)/.kernels
+demo: $(VENV)/.plain
 	$(BIN)/cellweave demo
 
-test: $(VENV)/.test $(VENV)/.kernels
+test: $(VENV)/.test
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/lint-imports
@@ -20,7 +19,7 @@ test: $(VENV)/.test $(VENV)/.kernels
 bench:
 	$(MAKE) VENV=.venv-bench figures
 
-figures: $(VENV)/.bench $(VENV)/.kernels
+figures: $(VENV)/.bench
 	$(BIN)/python -m bench $(TABLES)
 
 $(BIN)/python:
@@ -32,9 +31,4 @@ $(VENV)/.test: EXTRAS := [dev,deep,cellpose,dask,napari]
 $(VENV)/.bench: EXTRAS := [bench,deep,cellpose,dask]
 $(VENV)/.plain $(VENV)/.test $(VENV)/.bench: $(BUILD) | $(BIN)/python
 	$(BIN)/python -m pip install --quiet $(PIP_FLAGS) --editable ".$(EXTRAS)"
-	touch $@
-
-# Numba's cache does not notice a change to a function that a kernel calls from another file.
-$(VENV)/.kernels: $(SOURCES) | $(BIN)/python
-	find cellweave -name '*.nb[ic]' -delete
 	touch $@

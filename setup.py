@@ -3,4 +3,4 @@
 from Cython.Build import cythonize
 from setuptools import setup
 
-setup(ext_modules=cythonize("cellweave/engine/*.pyx", build_dir="build"))
+setup(ext_modules=cythonize("cellweave/engine/solve/*.pyx", build_dir="build"))

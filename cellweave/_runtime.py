@@ -1,4 +1,4 @@
-"""The thread pool, JIT settings and kernel cache that every kernel shares."""
+"""The thread pool and JIT settings that every kernel shares."""
 
 import os
 import threading
@@ -11,7 +11,8 @@ from typing import Any, TypeVar
 
 import numba
 from numba.core import event
-from numba.core.caching import FunctionCache
+
+from cellweave._kernel_cache import KernelCache
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -28,14 +29,6 @@ _jit: Any = partial(
 _worker = threading.local()
 
 
-class _KernelCache(FunctionCache):
-    """Loads machine code without first importing all of Numba's compiler, which takes 0.25 s."""
-
-    def load_overload(self, sig: Any, target_context: Any) -> Any:
-        with self._guard_against_spurious_io_errors():
-            return self._load_overload(sig, target_context)
-
-
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile a function that Python calls. It releases the GIL and is cached on disk.
 
@@ -45,7 +38,7 @@ def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     compiled = _jit(function)
     # With no writable cache folder at all, compile in every process.
     with suppress(RuntimeError):
-        compiled._cache = _KernelCache(function)
+        compiled._cache = KernelCache(function)
     return compiled
 
 

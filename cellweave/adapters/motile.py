@@ -8,8 +8,7 @@ import pandas as pd
 
 from cellweave._runtime import thread_map
 from cellweave.adapters.table import Mode, as_cells, check_mode
-from cellweave.engine import Links, match
-from cellweave.engine.motion.lineage import track
+from cellweave.engine import Links, link, match
 from cellweave.pipeline.inputs.frame_cells import FrameCells
 
 # Keeps costs finite, and within a range that the host's own costs can outweigh.
@@ -53,5 +52,10 @@ def _candidates(frames: FrameCells, mode: Mode, threads: int | None) -> Links:
 
     if mode == "sections":
         return Links.join(thread_map(pair, range(len(frames) - 1), threads))
-    lineage = track(frames.snapshots(range(len(frames))), keep_candidates=True, threads=threads)
+    lineage = link(
+        list(map(frames.cells, range(len(frames)))),
+        times=frames.numbers,
+        keep_candidates=True,
+        threads=threads,
+    )
     return lineage.candidates or lineage

@@ -1,11 +1,12 @@
 """The engine's input: one section's or frame's cells."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from cellweave.engine.graph import Floats
+from cellweave.engine.arrays import Floats
 
 MOST_CELLS = 50_000_000
 
@@ -18,12 +19,15 @@ class Cells:
     size: (n,) areas or volumes, used only in ratios.
     embedding: (n, d) appearance, close for two views of one cell.
     log_variance: (n, d) or (n,), the embedding's uncertainty.
+    features: anything else, by name, with one row a cell: numbers, or text for classes. NaN, None and
+        empty text stand for unknown values.
     """
 
     points: Floats
     size: Floats | None
     embedding: Floats | None
     log_variance: Floats | None
+    features: dict[str, np.ndarray]
 
     def __init__(
         self,
@@ -31,6 +35,7 @@ class Cells:
         size: ArrayLike | None = None,
         embedding: ArrayLike | None = None,
         log_variance: ArrayLike | None = None,
+        features: Mapping[str, ArrayLike] | None = None,
     ) -> None:
         given = {"points": points, "size": size, "embedding": embedding, "log_variance": log_variance}
         for name, values in given.items():
@@ -40,6 +45,8 @@ class Cells:
         count = len(self)
         if count > MOST_CELLS:
             raise ValueError(f"at most {MOST_CELLS:,} cells can be matched at once, got {count:,}")
+        named = {name: _feature(name, values, count) for name, values in (features or {}).items()}
+        object.__setattr__(self, "features", named)
         if self.size is not None:
             if self.size.shape != (count,):
                 raise ValueError(f"size must have shape ({count},), like points, got {self.size.shape}")
@@ -64,7 +71,19 @@ class Cells:
     def tie_breakers(self) -> list[Floats]:
         """Columns that put coincident cells in an order of their own, whatever the order of the rows."""
         given = [a for a in (self.log_variance, self.embedding, self.size) if a is not None]
-        return [column for a in given for column in (a.T if a.ndim == 2 else [a])]
+        return [column for a in (*self.features.values(), *given) for column in a.reshape(len(a), -1).T]
+
+
+def _feature(name: str, given: ArrayLike, count: int) -> np.ndarray:
+    values = np.asarray(given)
+    if values.shape[:1] != (count,):
+        raise ValueError(f"the feature {name!r} must have {count} rows, like points, got {values.shape}")
+    if values.dtype.kind == "U" or (values.dtype == object and any(isinstance(v, str) for v in values.flat)):
+        return np.array([v if isinstance(v, str) else "" for v in values.flat], str).reshape(values.shape)
+    try:
+        return values.astype(np.float64)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"the feature {name!r} must hold numbers or text: {error}") from None
 
 
 def finite_array(name: str, values: ArrayLike) -> Floats:

@@ -1,68 +1,167 @@
-"""The matching problem as flat arrays: what candidate builders give the messages and the solver.
+"""The graph of candidate events, what cues say of it, and what is believed of it.
 
-A score is a log-likelihood ratio against leaving all of the cells concerned without a partner.
+A link joins a source cell to a target cell in a later frame. It is a move, which may skip frames, or half
+of a division. A cell with no link out ends, and one with no link in starts.
 """
 
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
-from numpy.typing import NDArray
 
-Indices = NDArray[np.signedinteger]  # int32 wherever a kernel reads them
-Floats = NDArray[np.float64]
+from cellweave.engine.arrays import Floats, Indices, starts, sum_by
+from cellweave.engine.cells import Cells
+from cellweave.engine.solve.messages import Triplets
+
+NO_ROWS = np.empty(0, np.int32)
 
 
-class Candidates(NamedTuple):
-    """Possible links, grouped by source cell: those of cell i are `start[i]:start[i + 1]`."""
+@dataclass(eq=False)
+class Stack:
+    """The cells of several frames, end to end. Within a frame they are in the engine's own order."""
 
-    start: Indices
+    frames: Sequence[Cells]
+    order: Sequence[Indices]  # for each frame, its cells' rows in the caller's arrays
+    index: Sequence[int] = (0, 1)  # each frame's place in the caller's list
+    first_row: Sequence[int] | None = None  # the caller's number of each frame's first cell
+
+    def __post_init__(self) -> None:
+        self.start = np.cumsum([0, *map(len, self.order)])
+
+    def __len__(self) -> int:
+        return int(self.start[-1])
+
+    @cached_property
+    def row(self) -> Indices:
+        """The caller's number of each cell, counting through all frames."""
+        first = self.start[:-1] if self.first_row is None else np.array(self.first_row)
+        return np.concatenate(self.order) + first.repeat(np.diff(self.start))
+
+    @cached_property
+    def frame(self) -> Indices:
+        return np.arange(len(self.order), dtype=np.int32).repeat(np.diff(self.start))
+
+    @cached_property
+    def points(self) -> Floats:
+        return self.gather([cells.points for cells in self.frames])
+
+    @cached_property
+    def size(self) -> Floats | None:
+        given = [cells.size for cells in self.frames if cells.size is not None]
+        return self.gather(given) if len(given) == len(self.frames) else None
+
+    def places(self, frame: int) -> Indices:
+        """The place in the stack of each of a frame's rows."""
+        return self.order[frame].argsort() + self.start[frame]
+
+    def has(self, name: str) -> bool:
+        return all(name in cells.features for cells in self.frames)
+
+    def feature(self, name: str) -> np.ndarray:
+        if not self.has(name):
+            raise ValueError(f"not every frame's cells have the feature {name!r}")
+        return self.gather([cells.features[name] for cells in self.frames])
+
+    def gather(self, arrays: Sequence[np.ndarray]) -> np.ndarray:
+        """One array a frame, in the caller's order, as one array in ours."""
+        return np.concatenate([a.take(rows, axis=0) for a, rows in zip(arrays, self.order, strict=True)])
+
+
+@dataclass(eq=False)
+class Graph:
+    """Links are in order of source, and divisions in order of mother. Both hold places in `cells`."""
+
+    cells: Stack
+    source: Indices
     target: Indices
-    score: Floats
-    target_count: int
+    measures: dict[str, np.ndarray] = field(default_factory=dict)  # one row a link
+    first: Indices = field(default_factory=lambda: NO_ROWS)  # a division is two of its mother's links
+    second: Indices = field(default_factory=lambda: NO_ROWS)
 
-    @property
-    def source(self) -> Indices:
-        return np.repeat(np.arange(len(self.start) - 1, dtype=np.int32), np.diff(self.start))
+    def __len__(self) -> int:
+        return len(self.source)
 
+    @cached_property
+    def start(self) -> Indices:
+        """The links of cell i are `start[i]:start[i + 1]`. The last frame's cells have no entry."""
+        return starts(self.source, self.cells.start[-2])
 
-class Divisions(NamedTuple):
-    """Possible divisions, grouped by mother: those of cell i are `start[i]:start[i + 1]`.
+    @cached_property
+    def mother(self) -> Indices:
+        return self.source.take(self.first)
 
-    `first` and `second` index two of the mother's candidates. `score` stands in place of both of theirs.
-    """
+    @cached_property
+    def daughters(self) -> tuple[Indices, Indices]:
+        return self.target.take(self.first), self.target.take(self.second)
 
-    start: Indices
-    first: Indices
-    second: Indices
-    score: Floats
+    def measure(self, name: str, compute: Callable[[], np.ndarray]) -> np.ndarray:
+        """Something of each link that is computed only once, and kept as links are dropped."""
+        if name not in self.measures:
+            self.measures[name] = compute()
+        return self.measures[name]
 
-    @classmethod
-    def none(cls, source_count: int) -> "Divisions":
-        empty = np.empty(0, np.int32)
-        return cls(np.zeros(source_count + 1, np.int32), empty, empty, np.empty(0))
-
-
-class Factors(NamedTuple):
-    """Triplet factors: the combinations that fit triplet t are `start[t]:start[t + 1]`.
-
-    Each row of `links` holds three candidates, one for each corner. Choosing all three multiplies
-    the likelihood by `1 + gain`. Every other combination is neutral, so a missing neighbour does no harm.
-    """
-
-    start: Indices
-    links: Indices
-    gain: Floats
-
-    @classmethod
-    def none(cls) -> "Factors":
-        return cls(np.zeros(1, np.int32), np.empty((0, 3), np.int32), np.empty(0))
+    def take(self, links: Indices, divisions: Indices) -> "Graph":
+        """Both are in order, and `links` holds those that the divisions need."""
+        place = np.empty(len(self), np.int32)
+        place[links] = np.arange(len(links))
+        measures = {name: values.take(links, axis=0) for name, values in self.measures.items()}
+        first, second = (place.take(half.take(divisions)) for half in (self.first, self.second))
+        return Graph(self.cells, self.source.take(links), self.target.take(links), measures, first, second)
 
 
-class Beliefs(NamedTuple):
-    """What message passing concludes."""
+@dataclass(eq=False)
+class Beliefs:
+    """The probability of each event of a graph."""
 
-    link_probability: Floats  # one a candidate; a link that is half of a division counts
-    division_probability: Floats  # one a possible division
-    support: Floats  # one a candidate: the triplets' messages, to be added to its score
-    rounds: int
-    change: float  # the largest change of a probability in the last round
+    graph: Graph
+    link: Floats  # one a link, as a move or as half of a division
+    move: Floats  # one a link
+    division: Floats  # one a division
+
+    @cached_property
+    def moves(self) -> Floats:
+        """One a cell, as are all below."""
+        return sum_by(self.graph.source, self.move, len(self.graph.cells))
+
+    @cached_property
+    def divides(self) -> Floats:
+        return sum_by(self.graph.mother, self.division, len(self.graph.cells))
+
+    @cached_property
+    def ends(self) -> Floats:
+        return np.maximum(1 - self.moves - self.divides, 0)
+
+    @cached_property
+    def has_moved(self) -> Floats:
+        return sum_by(self.graph.target, self.move, len(self.graph.cells))
+
+    @cached_property
+    def is_daughter(self) -> Floats:
+        return sum_by(self.graph.target, self.link - self.move, len(self.graph.cells))
+
+    @cached_property
+    def starts(self) -> Floats:
+        return np.maximum(1 - self.has_moved - self.is_daughter, 0)
+
+
+class Scores(NamedTuple):
+    """Log-likelihood ratios against chance. Each is one number for all, or an array as in `Beliefs`."""
+
+    link: Any = 0.0  # counts for a move, and for each half of a division
+    move: Any = 0.0
+    division: Any = 0.0
+    start: Any = 0.0  # one a cell
+    end: Any = 0.0
+    triplets: Triplets | None = None  # evidence on three links at once
+
+
+class Cue(Protocol):
+    """One kind of evidence. A cue that tells nothing in this data should fit to a score of zero."""
+
+    def fit(self, graph: Graph, beliefs: Beliefs) -> None:
+        """Learn from the current beliefs."""
+
+    def score(self, graph: Graph) -> Any:
+        """Each link's log-likelihood ratio against chance as an array, or `Scores`."""

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cellweave._runtime import helper, kernel, run_chunks
-from cellweave.engine.graph import Floats, Indices
+from cellweave.engine.arrays import Floats, Indices
 from cellweave.engine.vectors import Axes, Vector, load, squared_distance, unsigned
 
 LEAF_SIZE = 16

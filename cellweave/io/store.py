@@ -6,12 +6,12 @@ import re
 import uuid
 from collections.abc import Iterable
 from dataclasses import fields, is_dataclass
-from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from cellweave._kernel_cache import source_digest
 from cellweave.io.paths import PathLike
 
 Record = dict[str, np.ndarray]
@@ -20,18 +20,9 @@ FORMAT_VERSION = 1
 _ENTRY = re.compile(r"[0-9a-f]{64}\.(npz|[0-9a-f]{32}\.partial)")
 
 
-@cache
-def code_digest() -> str:
-    """A hash of Cellweave's source. Work done by other code is never taken for this code's."""
-    package, digest = Path(__file__).parents[1], hashlib.sha256()
-    for file in sorted(package.rglob("*.py")):
-        digest.update(file.read_bytes())
-    return digest.hexdigest()
-
-
 def key_of(*inputs: Any) -> str:
     """A hash of arrays, plain values, objects with a `fingerprint`, and tuples and dataclasses of those."""
-    digest = hashlib.sha256(f"{FORMAT_VERSION} {code_digest()}".encode())
+    digest = hashlib.sha256(f"{FORMAT_VERSION} {source_digest()}".encode())
     _absorb(digest, inputs)
     return digest.hexdigest()
 
@@ -41,6 +32,8 @@ def _absorb(digest: Any, value: Any) -> None:
         value = value.fingerprint()
     elif is_dataclass(value):
         value = [getattr(value, field.name) for field in fields(value)]
+    elif isinstance(value, dict):
+        value = sorted(value.items())
     if isinstance(value, np.ndarray):
         digest.update(f"<{value.dtype} {value.shape}>".encode())
         digest.update(np.ascontiguousarray(value))

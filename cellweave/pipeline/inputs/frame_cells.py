@@ -1,25 +1,36 @@
 """A table of cells, cut into frames as the engine takes them."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
 
 from cellweave.engine import Cells, Links
-from cellweave.engine.motion.timeline import Snapshot
+from cellweave.errors import InputError
 
 
 class FrameCells:
-    """`table` is in order of frame. Frames are counted from 0, and have the given `numbers`."""
+    """`table` is in order of frame. Frames are counted from 0, and have the given `numbers`.
+
+    The columns named in `cues` become features of the cells, under the names in `self.cues`.
+    """
 
     def __init__(
-        self, table: pd.DataFrame, numbers: Sequence[int], spacing: Sequence[float] = (1.0,)
+        self,
+        table: pd.DataFrame,
+        numbers: Sequence[int],
+        spacing: Sequence[float] = (1.0,),
+        cues: Sequence[str] = (),
     ) -> None:
         self.numbers, self._spacing = numbers, spacing
         self.start = np.append(np.searchsorted(table["frame"], numbers), len(table))
         # Slicing a DataFrame costs more than linking a small frame.
         self._axes = [table[axis].to_numpy(np.float64) for axis in "zyx" if axis in table]
         self._size = table["area"].to_numpy(np.float64)
+        names = [cues] if isinstance(cues, str) else cues
+        # The prefix keeps a column apart from the features that the engine knows by name.
+        self._features = {f"column {name}": _cue_column(table, name) for name in names}
+        self.cues = list(self._features)
 
     def __len__(self) -> int:
         return len(self.numbers)
@@ -40,13 +51,11 @@ class FrameCells:
         size = self._size[self.rows(index)]
         return None if np.isnan(size).any() else size
 
-    def cells(self, index: int, *looks: np.ndarray) -> Cells:
+    def cells(self, index: int, *looks: np.ndarray, **measured: np.ndarray) -> Cells:
         """Positions are scaled by the spacing. `looks` are the embeddings and their log variances."""
         points = np.column_stack([axis[self.rows(index)] for axis in self._axes]) * self._spacing
-        return Cells(points, self.size(index), *looks)
-
-    def snapshots(self, indices: Iterable[int]) -> list[Snapshot]:
-        return [Snapshot(self.cells(index), self.numbers[index]) for index in indices]
+        features = {name: values[self.rows(index)] for name, values in self._features.items()}
+        return Cells(points, self.size(index), *looks, features=features | measured)
 
     def linked_shares(self, links: Links) -> np.ndarray:
         """For each frame but the last, the share of its cells that link to the next."""
@@ -54,3 +63,16 @@ class FrameCells:
         continues = np.zeros(len(frame), bool)
         continues[links.source[frame[links.target] - frame[links.source] == 1]] = True
         return (np.bincount(frame[continues], minlength=len(self)) / self.counts.clip(1))[:-1]
+
+
+def _cue_column(table: pd.DataFrame, name: str) -> np.ndarray:
+    """Numbers, with NaN where empty, or text. The name's letter case matters only if it must."""
+    found = [name] if name in table else [c for c in table if str(c).casefold() == str(name).casefold()]
+    if len(found) != 1:
+        raise InputError(
+            f"the cue {name!r} is not a column of the cells, which has {', '.join(map(repr, table))}"
+        )
+    column = table[found[0]]
+    if pd.api.types.is_numeric_dtype(column := column.infer_objects()):
+        return column.to_numpy(np.float64, na_value=np.nan)
+    return column.astype("string").str.strip().to_numpy(str, na_value="")

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from cellweave._runtime import thread_map
-from cellweave.engine.motion.timeline import Overlap, Snapshot
+from cellweave.engine import Overlaps
 from cellweave.features.runs import overlaps
 from cellweave.io.images.masks import MaskPlane
 from cellweave.io.images.planes import Plane
@@ -19,7 +19,7 @@ _COLUMN = "column "
 
 
 def measure_cues(frames: Frames, runner: Runner) -> Iterator[Record]:
-    """One record a frame, for `with_cues`. The frames keep their tables."""
+    """One record a frame, for `features_of` and `overlaps_of`. The frames keep their tables."""
     if frames.kind == "table":
         return repeat({}, len(frames))
     if isinstance(frames, MaskFrames) and (runner.cluster or runner.store):
@@ -28,11 +28,13 @@ def measure_cues(frames: Frames, runner: Runner) -> Iterator[Record]:
     return thread_map(lambda pair: _cues(*pair), pairwise(read), runner.threads)
 
 
-def with_cues(snapshot: Snapshot, cues: Record) -> Snapshot:
-    overlap = Overlap(*map(cues.__getitem__, Overlap._fields)) if "share" in cues else None
-    return snapshot._replace(
-        covariance=cues.get("covariance"), intensity=cues.get("intensity"), overlap=overlap
-    )
+def features_of(record: Record) -> Record:
+    return {name: record[name] for name in ("covariance", "brightness") if name in record}
+
+
+def overlaps_of(record: Record) -> Overlaps | None:
+    """With the frame before."""
+    return Overlaps(record["source"], record["target"], record["shared"]) if "shared" in record else None
 
 
 def _measure_apart(frames: MaskFrames, runner: Runner) -> Iterator[Record]:
@@ -63,11 +65,11 @@ def measure_step(
 def _cues(before: Frame | None, frame: Frame) -> Record:
     cues = {}
     if frame.image is not None:
-        cues["intensity"] = frame.cells.filter(regex=r"^intensity(_\d+)?$").to_numpy(np.float64)
+        cues["brightness"] = frame.cells.filter(regex=r"^intensity(_\d+)?$").to_numpy(np.float64)
     if frame.regions is None or frame.mask is None:
         return cues
     cues["covariance"] = frame.regions.solid_covariance(frame.spacing)
     if before and before.regions and before.mask is not None and before.mask.shape == frame.mask.shape:
         source, target, pixels = overlaps(before.mask, frame.mask, before.regions.label, frame.regions.label)
-        cues |= Overlap(source, target, pixels / frame.regions.area[target])._asdict()
+        cues |= {"source": source, "target": target, "shared": pixels}
     return cues

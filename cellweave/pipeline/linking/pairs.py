@@ -24,12 +24,12 @@ def link_pair(
     *,
     threads: int | None = None,
 ) -> Record:
-    """Links by centroids. Masks are read again only where those are a poor guide."""
-    found = match(source, target, prior=prior, threads=threads)
+    """Links by centroids, with every feature as a cue. Masks are read again where those fail."""
+    found = match(source, target, prior=prior, cues=list(source.features), threads=threads)
     if masks is not None and len(source) and len(target):
         packed = min(_coverage(source), _coverage(target)) * pixel_area > _PACKED
         if packed or found.probability.sum() < _POORLY_LINKED * min(len(source), len(target)):
-            found = _with_masks(found, masks, packed)
+            found = _with_masks(found, (source, target), masks, packed)
     fitted = {
         "names": np.array(list(found.parameters), str),
         "values": np.array(list(found.parameters.values())),
@@ -51,7 +51,9 @@ def _coverage(cells: Cells) -> float:
     return cells.size.sum() / tissue if tissue else 0.0
 
 
-def _with_masks(found: Match, masks: tuple[MaskPlane, MaskPlane], packed: bool) -> Match:
+def _with_masks(
+    found: Match, cells: tuple[Cells, Cells], masks: tuple[MaskPlane, MaskPlane], packed: bool
+) -> Match:
     from cellweave.features.packed.footprints import take_footprints
     from cellweave.pipeline.linking.mask_links import link_masks
 
@@ -60,12 +62,14 @@ def _with_masks(found: Match, masks: tuple[MaskPlane, MaskPlane], packed: bool) 
     source, target = (take_footprints(mask.read()) for mask in masks)
     # A section's table is in order of label.
     ours, theirs = np.argsort(source.label), np.argsort(target.label)
+    rows = np.argsort(ours), np.argsort(theirs)
     order = np.argsort(ours[found.source])
     given = Match(ours[found.source][order], theirs[found.target][order], found.probability[order])
-    links = link_masks(source, target, given, packed)
+    features = [{name: v[row] for name, v in c.features.items()} for c, row in zip(cells, rows, strict=True)]
+    links = link_masks(source, target, features, given, packed)
     if links is None or not len(links.source):
         return found
-    first, second = np.argsort(ours)[links.source], np.argsort(theirs)[links.target]
+    first, second = rows[0][links.source], rows[1][links.target]
     order = np.argsort(first)
     parameters = found.parameters | {"confidence": 1.0, "mask_overlap": float(np.median(links.overlap))}
     return Match(first[order], second[order], links.probability[order], parameters)

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from cellweave.engine import Links, Match
-from cellweave.engine.motion.timeline import Priors
+from cellweave.engine.propose.gaps import Span, bridge_gaps
+from cellweave.engine.propose.stage_jumps import Priors
 from cellweave.pipeline.inputs.frame_cells import FrameCells
 from cellweave.pipeline.inputs.frames import Frames
-from cellweave.pipeline.linking.bridges import Span, bridge_gaps
 from cellweave.pipeline.linking.pairs import as_match, link_pair
 from cellweave.pipeline.linking.stacked import part_stacked
 from cellweave.pipeline.result.tracks import Tracks
@@ -44,7 +44,7 @@ def link_frames(
     start = time.perf_counter()
     frames.measure(runner)
     cells = frames.table()
-    stack = FrameCells(cells, frames.numbers, frames.spacing)
+    stack = FrameCells(cells, frames.numbers, frames.spacing, cues)
     read = time.perf_counter()
     spans = [(index, index + 1) for index in range(len(frames) - 1)]
     pairs = dict(zip(spans, link(spans, "Linking"), strict=True))

@@ -3,7 +3,7 @@
 import numpy as np
 
 from cellweave.engine import Match
-from cellweave.pipeline.linking.bridges import Span
+from cellweave.engine.propose.gaps import Span
 
 # Both profiles at a waist are below this share of the widest on their side.
 _WAIST = 0.6

@@ -4,11 +4,12 @@ import time
 from collections.abc import Sequence
 from itertools import pairwise
 
-from cellweave.engine.motion.lineage import track
-from cellweave.engine.motion.timeline import Embeddings, Priors
+from cellweave.engine import link
+from cellweave.engine.cues.embedding import Embeddings
+from cellweave.engine.propose.stage_jumps import Priors
 from cellweave.pipeline.inputs.frame_cells import FrameCells
 from cellweave.pipeline.inputs.frames import Frames
-from cellweave.pipeline.linking.cues import measure_cues, with_cues
+from cellweave.pipeline.linking.cues import features_of, measure_cues, overlaps_of
 from cellweave.pipeline.result.tracks import Tracks
 from cellweave.pipeline.work.runner import IN_THREADS, Runner
 
@@ -25,13 +26,17 @@ def link_frames(
 ) -> Tracks:
     """`link_timelapse` for frames that are already open."""
     start = time.perf_counter()
-    cues = list(runner.watch(measure_cues(frames, runner), len(frames), "Measuring"))
+    records = list(runner.watch(measure_cues(frames, runner), len(frames), "Measuring"))
     cells = frames.table()
-    stack = FrameCells(cells, frames.numbers, frames.spacing)
-    snapshots = list(map(with_cues, stack.snapshots(range(len(stack))), cues))
+    stack = FrameCells(cells, frames.numbers, frames.spacing, cues)
+    given = [stack.cells(index, **features_of(record)) for index, record in enumerate(records)]
+    overlaps = list(map(overlaps_of, records[1:]))
     measured = time.perf_counter()
-    lineage = track(
-        snapshots,
+    lineage = link(
+        given,
+        times=frames.numbers,
+        cues=stack.cues,
+        overlaps=overlaps if any(overlaps) else None,
         priors=priors,
         embeddings=embeddings,
         threads=runner.threads,
@@ -41,7 +46,7 @@ def link_frames(
     run = {
         "mode": "timelapse",
         **frames.describe(),
-        "parameters": {"stretches": lineage.parameters},
+        "parameters": lineage.parameters,
         "pairs": [
             {
                 "source_frame": a,

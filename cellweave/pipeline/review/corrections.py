@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from cellweave.engine.links import Constraints, Links, among
+from cellweave.engine.links import Links, among
+from cellweave.engine.solve.constraints import Constraints
 from cellweave.errors import InputError
 from cellweave.io.paths import PathLike
 from cellweave.io.results import LINK_COLUMNS, link_table

@@ -12,11 +12,11 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
 
-from cellweave.engine import Links, match
-from cellweave.engine.links import Constraints, among
-from cellweave.engine.motion.lineage import track
+from cellweave.engine import Links, link, match
+from cellweave.engine.links import among
+from cellweave.engine.propose.gaps import Span
+from cellweave.engine.solve.constraints import Constraints
 from cellweave.pipeline.inputs.frame_cells import FrameCells
-from cellweave.pipeline.linking.bridges import Span
 from cellweave.pipeline.result.tracks import Tracks
 
 # Frames on either side, from which a time-lapse's motion is fitted again.
@@ -117,8 +117,9 @@ def _mend_window(stack: FrameCells, span: Span, links: Links, change: _Change, t
     def inside(pairs: np.ndarray) -> np.ndarray:
         return (pairs[:, 0] >= begin) & (pairs[:, 1] < end)
 
-    constraints = Constraints(*(pairs[inside(pairs)] - begin for pairs in change.now))
-    found = track(stack.snapshots(range(span[0], span[1] + 1)), constraints=constraints, threads=threads)
+    forced, forbidden = (pairs[inside(pairs)] - begin for pairs in change.now)
+    frames, times = list(map(stack.cells, range(span[0], span[1] + 1))), stack.numbers[span[0] : span[1] + 1]
+    found = link(frames, times=times, forced=forced, forbidden=forbidden, threads=threads)
     return _splice(links, inside(links.pairs), found.shifted(begin, begin), change.upset)
 
 

@@ -12,9 +12,8 @@ from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 from cellweave._runtime import thread_count
-from cellweave.engine import Cells, match
+from cellweave.engine import Cells, link, match
 from cellweave.engine.links import Observer
-from cellweave.engine.motion.lineage import track
 
 if TYPE_CHECKING:
     from cellweave.pipeline.result.tracks import Tracks
@@ -82,8 +81,10 @@ def profile_run(tracks: "Tracks", threads: int | None = None) -> Profile:
 
     stack = tracks.by_frame
     if tracks.run.get("mode") == "timelapse":
-        snapshots = stack.snapshots(range(len(stack)))
-        jobs: list[Job] = [lambda observer: track(snapshots, threads=threads, on_stage=observer)]
+        frames = list(map(stack.cells, range(len(stack))))
+        jobs: list[Job] = [
+            lambda observer: link(frames, times=stack.numbers, threads=threads, on_stage=observer)
+        ]
     else:
         jobs = [pair(*cells) for cells in pairwise(map(stack.cells, range(len(stack))))]
     return replace(_profile(jobs, threads), run_seconds=dict(tracks.run.get("timings", {})))

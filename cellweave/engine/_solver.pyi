@@ -1,3 +1,0 @@
-from cellweave.engine.graph import Floats, Indices
-
-def best_matching(start: Indices, target: Indices, score: Floats, target_count: int) -> Indices: ...

@@ -1,0 +1,1 @@
+"""The evidence. Each cue is one file, and has the two methods of `graph.Cue`."""

@@ -1,0 +1,51 @@
+"""The traits of a time-lapse's cells: size, shape and brightness."""
+
+import math
+
+import numpy as np
+
+from cellweave.engine.arrays import Floats, squared_length
+from cellweave.engine.cues.heredity import Heredity
+from cellweave.engine.cues.trait import LEAST_SPREAD, Trait
+from cellweave.engine.graph import Stack
+
+
+def traits_of(cells: Stack) -> dict[str, tuple[Trait, Heredity]]:
+    """Those that every frame has, and that differ from cell to cell by more than an accident."""
+    measured = {}
+    if cells.size is not None and cells.size.any():
+        relative = np.maximum(cells.size / np.median(cells.size[cells.size > 0]), 1e-3)
+        measured["size"] = np.log(relative)[:, None], 1.0
+    # These two partly repeat the size, and so count less.
+    if cells.has("covariance"):
+        measured["shape"] = _elongations(cells.feature("covariance")), 0.5
+    if cells.has("brightness") and np.isfinite(brightness := cells.feature("brightness")).all():
+        measured["brightness"] = _above_background(brightness.reshape(len(cells), -1)), 0.7
+    traits = {}
+    for name, (values, weight) in measured.items():
+        # Rounding hides the last bits, which a change of unit alters.
+        values = np.round((values - np.median(values, axis=0)) * 2**16).astype(np.float32, "C") / 2**16
+        spread = 1.3 * math.sqrt(np.median(squared_length(values)) / values.shape[1] ** 1.3)
+        if spread > LEAST_SPREAD:
+            trait = Trait(name, values, spread, 0.9, spread / 2, weight)
+            # Daughters share their mother's size, and take after her loosely in all else.
+            traits[name] = (
+                trait,
+                Heredity(trait, *((-0.55, 0.9, 0.25) if name == "size" else (0, 0.5, spread))),
+            )
+    return traits
+
+
+def _elongations(covariance: Floats) -> Floats:
+    """The traceless part of each covariance: 2 numbers in the plane, 5 in space, all 0 for a ball."""
+    c = covariance.T / (np.trace(covariance, axis1=1, axis2=2) + 1e-300)
+    parts = [c[-2, -2] - c[-1, -1], 2 * c[-1, -2]]
+    if len(c) == 3:
+        parts += [(2 * c[0, 0] - c[1, 1] - c[2, 2]) / math.sqrt(3), 2 * c[0, 1], 2 * c[0, 2]]
+    return np.column_stack(parts)
+
+
+def _above_background(brightness: Floats) -> Floats:
+    """Cameras add an offset, for which the dimmest cells stand in."""
+    dim, typical = np.quantile(brightness, [0.02, 0.5], axis=0)
+    return np.arcsinh((brightness - dim) / np.where(typical > dim, typical - dim, np.inf))

@@ -1,0 +1,52 @@
+"""Overlap: how much of a target's mask its source's covers."""
+
+import numpy as np
+
+from cellweave.engine.arrays import Floats
+from cellweave.engine.graph import Beliefs, Graph, Stack
+
+STRENGTH = 4.5
+
+
+class Overlap:
+    """score = STRENGTH * usual * (share - usual), so it counts as much as true links usually have of it.
+
+    It reads the measure `overlap`, which is NaN where masks say nothing, as across a gap.
+    """
+
+    def __init__(self) -> None:
+        self.usual = 0.0
+
+    def fit(self, graph: Graph, beliefs: Beliefs) -> None:
+        share = graph.measures["overlap"]
+        known = share >= 0
+        self.usual = float((share * beliefs.move)[known].sum() / (beliefs.move[known].sum() + 1))
+
+    def score(self, graph: Graph) -> Floats:
+        share = graph.measures["overlap"]
+        return np.where(share >= 0, STRENGTH * self.usual * (share - self.usual), 0)
+
+
+# Log odds of a link: a constant, any overlap, the overlap, and the logs of the blurred overlap and the size.
+# They were fitted on EM sections with known links.
+PACKED_WEIGHTS = np.array([2.9, 1.3, 2.2, 1.1, 0.5])
+
+
+class PackedOverlap:
+    """The log odds of a link between packed profiles, from the measures `shared` and `blurred`.
+
+    Large profiles seldom end, and their overlap is seldom chance.
+    """
+
+    def __init__(self, cells: Stack) -> None:
+        self._size = np.maximum(cells.gather([frame.size for frame in cells.frames]), 1e-300)
+
+    def fit(self, graph: Graph, beliefs: Beliefs) -> None:
+        """A pair cannot tell these weights: the likeliest targets are its only examples."""
+
+    def score(self, graph: Graph) -> Floats:
+        area = np.sqrt(self._size[graph.source] * self._size[graph.target])
+        overlap = np.minimum(graph.measures["shared"] / area, 1)
+        blurred = np.log(graph.measures.get("blurred", overlap) + 0.01)
+        size = np.log(area / np.median(self._size)).clip(-4, 3)
+        return np.column_stack([np.ones(len(graph)), overlap > 0, overlap, blurred, size]) @ PACKED_WEIGHTS

@@ -1,0 +1,34 @@
+"""A link may skip the frames in which its cell was missed."""
+
+import math
+
+import numpy as np
+
+from cellweave.engine.arrays import Indices
+from cellweave.engine.graph import Beliefs, Graph, Scores
+
+
+class Skip:
+    """A cell is not found in a frame with the chance `missed`, and then in each next with `missed_again`."""
+
+    def __init__(self) -> None:
+        self.missed, self.missed_again = 0.01, 0.4
+
+    def fit(self, graph: Graph, beliefs: Beliefs) -> None:
+        # The priors are worth 50 moves and 3 gaps. Past the caps, any end and start would be one cell.
+        gaps = np.bincount(_skipped(graph), beliefs.move, 2)
+        self.missed = min(float(gaps[1] + 0.5) / (gaps.sum() + 50), 0.3)
+        self.missed_again = min(float(gaps[2:].sum() + 1.2) / (gaps[1:].sum() + 3), 0.7)
+
+    def score(self, graph: Graph) -> Scores:
+        skipped = _skipped(graph)
+        by_length = math.log(self.missed) + math.log(self.missed_again) * np.arange(
+            -1, skipped.max(initial=0)
+        )
+        by_length[0] = 0
+        return Scores(move=by_length.take(skipped))
+
+
+def _skipped(graph: Graph) -> Indices:
+    frame = graph.cells.frame
+    return graph.measure("skipped", lambda: frame.take(graph.target) - frame.take(graph.source) - 1)

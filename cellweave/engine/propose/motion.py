@@ -1,0 +1,197 @@
+"""Candidates in a time-lapse: the cells nearest to where each is expected, in the next frame or after a gap."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from cellweave._runtime import helper, kernel, run_chunks
+from cellweave.engine.arrays import Floats, Indices, sum_by
+from cellweave.engine.cues.daughters import Daughters
+from cellweave.engine.cues.motion import Motion
+from cellweave.engine.graph import Beliefs, Graph
+from cellweave.engine.links import among
+from cellweave.engine.propose.gaps import MOST_SKIPPED
+from cellweave.engine.propose.overlap import SharedPixels
+from cellweave.engine.propose.stage_jumps import Jumps
+from cellweave.engine.vectors import Axes, Vector, add, load, squared_distance, times
+
+# Enough for the ring of cells around a place, in the plane and in space.
+_NEAREST = {2: 8, 3: 10}
+_DIVISIONS = 4
+# In standard deviations. The tails are heavy.
+_FARTHEST_MOVE = 12.0
+_WORST_DIVISION = 30.0
+# A cell with more than this chance to end or to start may be one side of a gap.
+_LOOSE = 0.02
+# A cell with less doubt than this gets only its nearest two and its last choice.
+_SETTLED = 1e-3
+
+
+class Gates(NamedTuple):
+    """What says which of a cell's nearest targets are worth scoring. Lengths are squared."""
+
+    variance: Floats  # of each cell's forecast
+    doubt: Floats  # the chance that it does not simply move to its likeliest target
+    may_start: Floats
+    parent: Indices  # as last believed, or -1
+    midpoint: float  # the variance of two daughters' midpoint
+    separation: float  # their usual distance
+    separation_width: float  # the variance of its logarithm
+
+
+class MotionProposer(NamedTuple):
+    """The graph's measures are `elapsed`, `offset` (a velocity, less stage jumps) and perhaps `overlap`."""
+
+    motion: Motion
+    daughters: Daughters
+    jumps: Jumps
+    shared: SharedPixels | None
+    given: Indices | None  # (2, k): if there are any, only these links are weighed
+    threads: int | None
+
+    def __call__(self, beliefs: Beliefs | None) -> Graph:
+        timeline = self.motion.timeline
+        expected = self.motion.carried + self.motion.velocity * timeline.interval[:, None]
+        may_end, gates = self._gates(beliefs)
+        graph = self._into_next_frame(expected, gates)
+        if self.given is None:
+            graph = _with_links(graph, *self._over_gaps(expected, may_end, gates.may_start))
+        else:
+            pairs = np.column_stack([graph.source, graph.target])
+            kept = among(pairs, self.given.T)
+            graph = graph.take(kept.nonzero()[0], (kept[graph.first] & kept[graph.second]).nonzero()[0])
+            graph = _with_links(graph, *self.given[:, ~among(self.given.T, pairs)])
+
+        source, target, frame = graph.source, graph.target, timeline.cells.frame
+        step = timeline.points.take(target, axis=0) - self.motion.carried.take(source, axis=0)
+        if self.jumps.jumped.any():
+            step -= self.jumps.stage[frame[target]] - self.jumps.stage[frame[source] + 1]
+        elapsed = timeline.elapsed(source, target)
+        graph.measures |= {"elapsed": elapsed, "offset": step.astype(np.float32) / elapsed[:, None]}
+        if self.shared:
+            graph.measures["overlap"] = self.shared.of(graph)
+        return graph
+
+    def _gates(self, beliefs: Beliefs | None) -> tuple[Floats, Gates]:
+        """Also gives each cell's chance to end. Cells at a gap count as ending and starting."""
+        timeline, daughters = self.motion.timeline, self.daughters
+        count = len(timeline)
+        may_end, may_start, doubt = np.zeros(count), np.zeros(count), np.full(count, 0.1)
+        parent = np.full(count, -1, np.int32)
+        if beliefs:
+            graph, likely = beliefs.graph, (beliefs.link > 0.5).nonzero()[0]
+            plain = beliefs.move * (graph.measures["skipped"] == 0)
+            may_end = 1 - sum_by(graph.source, plain, count) - beliefs.divides
+            may_start, doubt = (
+                1 - sum_by(graph.target, plain, count),
+                1 - sum_by(graph.source, plain**2, count),
+            )
+            parent[graph.target[likely]] = graph.source[likely]
+        variance = self.motion.variance * timeline.interval**2 / self.motion.student.shape[2:].min()
+        midpoint, separation = math.exp(daughters.midpoint.log_variance["one"]), daughters.separation
+        width = max(math.exp(separation.log_variance["one"]), 0.1)
+        return may_end, Gates(
+            variance, doubt, may_start, parent, midpoint, math.exp(2 * separation.mean["one"]), width
+        )
+
+    def _into_next_frame(self, expected: Floats, gates: Gates) -> Graph:
+        timeline = self.motion.timeline
+        sources, axes = timeline.cells.start[-2], timeline.trees.trees.axes
+        frame = timeline.cells.frame[:sources] + 1
+        near = timeline.trees.nearest(frame, expected[:sources], _NEAREST[len(axes)], self.threads).cell
+        # A cell that is nobody's nearest may well be a daughter.
+        unclaimed = np.bincount(near[:, 0], minlength=len(timeline)) == 0
+        gates = gates._replace(may_start=np.maximum(gates.may_start, 0.3 * unclaimed))
+        kept, pairs = np.zeros(near.shape, np.bool_), np.full((sources, _DIVISIONS, 2), -1, np.int32)
+        arguments = timeline.points, axes, expected, near, gates, kept, pairs, np.empty((sources, _DIVISIONS))
+        run_chunks(_gate, sources, *arguments, threads=self.threads)
+        slots, pairs = np.flatnonzero(kept), pairs.reshape(-1, 2)
+        place = np.empty(near.size, np.int32)
+        place[slots] = np.arange(len(slots))
+        first, second = place.take(pairs.compress(pairs[:, 0] >= 0, axis=0).T)
+        return Graph(
+            timeline.cells, (slots // near.shape[1]).astype(np.int32), near.take(slots), {}, first, second
+        )
+
+    def _over_gaps(self, expected: Floats, may_end: Floats, may_start: Floats) -> tuple[Indices, Indices]:
+        """From each cell that may end, to those of its three nearest in later frames that may start."""
+        timeline, frame = self.motion.timeline, self.motion.timeline.cells.frame
+        source = (may_end > _LOOSE).nonzero()[0].astype(np.int32).repeat(MOST_SKIPPED)
+        later = frame[source] + 2 + np.arange(len(source)) % MOST_SKIPPED
+        source, later = source[later <= frame[-1]], later[later <= frame[-1]]
+        ahead = timeline.time[later] - timeline.time[frame[source] + 1]
+        place = expected[source] + self.motion.velocity[source] * ahead[:, None]
+        place += self.jumps.stage[later] - self.jumps.stage[frame[source] + 1]
+        near = timeline.trees.nearest(later, place, 3, self.threads).cell
+        row, rank = ((near >= 0) & (may_start[near] > _LOOSE)).nonzero()
+        return source[row], near[row, rank]
+
+
+def _with_links(graph: Graph, source: Indices, target: Indices) -> Graph:
+    """Of a graph with no measures yet. The new links are in order of source."""
+    if not len(source):
+        return graph
+    at = np.searchsorted(graph.source, source, "right")
+    shift = np.searchsorted(source, graph.mother).astype(np.int32)
+    links = np.insert(graph.source, at, source), np.insert(graph.target, at, target)
+    return Graph(graph.cells, *links, {}, graph.first + shift, graph.second + shift)
+
+
+@helper
+def _division_cost(
+    one: Vector, other: Vector, centre: Vector, variance: float, gates: Gates, axes: Axes
+) -> float:
+    """Grows as the density of such a division falls, and needs no logarithm."""
+    offset = squared_distance(times(add(one, other), 0.5, axes), centre, axes)
+    ratio = squared_distance(one, other, axes) / gates.separation + 0.05
+    return (1 + offset / (4 * gates.midpoint + 2 * variance)) * (
+        1 + (ratio + 1 / ratio - 2) / (24 * gates.separation_width)
+    )
+
+
+@kernel
+def _gate(
+    begin: int,
+    end: int,
+    points: Floats,
+    axes: Axes,
+    expected: Floats,
+    near: Indices,
+    gates: Gates,
+    kept: np.ndarray,
+    pairs: Indices,
+    costs: Floats,
+) -> None:
+    """Choose among the targets `near`, (n, k), which are nearest first to where each cell is `expected`.
+
+    `pairs`, (n, divisions, 2), gets the flat places in `near` of the daughters with the lowest `costs`,
+    (n, divisions). `kept`, (n, k), marks those, the two nearest, and the others within reach.
+    """
+    for i in range(begin, end):
+        centre, found, worst, flat = load(expected, i, axes), 0, _WORST_DIVISION, i * near.shape[1]
+        for b in range(near.shape[1]):
+            if near[i, b] < 0:
+                break
+            other, loose = load(points, near[i, b], axes), gates.may_start[near[i, b]]
+            reach = _FARTHEST_MOVE**2 * gates.variance[i] if gates.doubt[i] + loose > _SETTLED else 0.0
+            kept[i, b] = (
+                b < 2 or gates.parent[near[i, b]] == i or squared_distance(other, centre, axes) < reach
+            )
+            for a in range(b):
+                # A cell with no other explanation is worth a longer shot.
+                need = min(0.1 * gates.doubt[i] + gates.may_start[near[i, a]] + loose, 1.0)
+                if need < 0.1 * _SETTLED:
+                    continue
+                one = load(points, near[i, a], axes)
+                cost = _division_cost(one, other, centre, gates.variance[i], gates, axes) / (0.15 + 10 * need)
+                if cost < worst:
+                    slot, found = min(found, _DIVISIONS - 1), min(found + 1, _DIVISIONS)
+                    while slot and costs[i, slot - 1] > cost:
+                        costs[i, slot] = costs[i, slot - 1]
+                        pairs[i, slot, 0], pairs[i, slot, 1] = pairs[i, slot - 1, 0], pairs[i, slot - 1, 1]
+                        slot -= 1
+                    costs[i, slot], pairs[i, slot, 0], pairs[i, slot, 1] = cost, flat + a, flat + b
+                    worst = costs[i, found - 1] if found == _DIVISIONS else worst
+        for slot in range(found):
+            kept[i, pairs[i, slot, 0] - flat] = kept[i, pairs[i, slot, 1] - flat] = True

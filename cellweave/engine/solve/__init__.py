@@ -1,0 +1,1 @@
+"""From scores to links: message passing, assignment, and forced and forbidden links."""

@@ -1,0 +1,3 @@
+from cellweave.engine.arrays import Floats, Indices
+
+def best_matching(start: Indices, target: Indices, score: Floats, target_count: int) -> Indices: ...

@@ -1,0 +1,254 @@
+"""Damped sum-product over candidate links.
+
+Three kinds of factor meet at a link. Its source takes no partner, one, or two daughters. Its target
+takes at most one. Triplets reward a move that keeps the shape of the triangles around its source.
+Messages are kept as odds, so a round needs no logarithm.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from cellweave._runtime import helper, kernel
+from cellweave.engine.arrays import Floats, Indices
+from cellweave.engine.solve.problem import NO_DIVISIONS, Candidates, Divisions
+
+# Odds stay within the range where taking one term back out of a sum is accurate.
+_HIGHEST_SCORE = 23.0
+# Messages stop once no probability moves by more than this.
+_SETTLED = 1e-3
+# The share of its last message that a triplet keeps. Undamped, neighbours flip back and forth together.
+_DAMPING = 0.3
+# A move this unlikely says nothing to its neighbours, which spares most of the work.
+_NEGLIGIBLE = 0.01
+TRIANGLES = 3
+
+
+class Triplets(NamedTuple):
+    """Each source cell makes a triangle with its neighbours 0 and 3, 1 and 4, and 2 and 5.
+
+    Two links keep the side between their sources if their offsets agree. With the probability `weight` a
+    triangle should keep its shape; otherwise it says nothing, so a cell may move on its own.
+    """
+
+    neighbours: Indices  # (sources, 6 or more), nearest first, padded with -1
+    offset: Floats  # (links, d), float32: how far each link strays from the motion common to all
+    tolerance: float  # the squared difference of two offsets at which a side fits a quarter as well
+    usual: float  # how well the sides of true links fit on average
+    weight: float
+
+
+NO_TRIPLETS = Triplets(np.empty((0, 0), np.int32), np.empty((0, 0), np.float32), 1.0, 1.0, 0.0)
+
+
+class Marginals(NamedTuple):
+    """What message passing concludes."""
+
+    link: Floats  # one a candidate: its probability, as a move or as half of a division
+    move: Floats  # one a candidate
+    division: Floats  # one a possible division
+    rounds: int
+    change: float  # the largest change of a probability in the last round
+
+
+class _Messages(NamedTuple):
+    """Odds, one a candidate unless marked."""
+
+    own: Floats
+    from_source: Floats
+    from_target: Floats
+    from_triplets: Floats
+    division: Floats  # one a division
+    claims: Floats  # one a target
+
+
+def propagate(
+    candidates: Candidates,
+    divisions: Divisions = NO_DIVISIONS,
+    triplets: Triplets = NO_TRIPLETS,
+    *,
+    rounds: int = 16,
+) -> Marginals:
+    """Each link's and division's probability, after at most that many rounds of messages."""
+    count, division_count = len(candidates.target), len(divisions.score)
+    odds = _Messages._make(
+        [*np.ones((4, count)), np.empty(division_count), np.empty(candidates.target_count)]
+    )
+    found = np.zeros(count), np.zeros(count), np.empty(division_count)
+    owner = np.full((candidates.target_count, 2), -1, np.int32)
+    return Marginals(*found, *_propagate(candidates, divisions, triplets, odds, rounds, *found, owner))
+
+
+@kernel
+def _propagate(
+    candidates: Candidates,
+    divisions: Divisions,
+    triplets: Triplets,
+    odds: _Messages,
+    rounds: int,
+    link: Floats,
+    move: Floats,
+    division: Floats,
+    owner: Indices,
+) -> tuple[int, float]:
+    """Fill `link` and `move`, (links,), and `division`, (divisions,). `owner`, (targets, 2), is scratch.
+
+    A link's probability is x / (1 + x), where x is the product of the odds from its source and its target.
+    """
+    _exponentiate(candidates, divisions, odds)
+    done, change = 0, 1.0
+    while done < max(rounds, 1) and change > _SETTLED:
+        if done and triplets.weight > 0:
+            _from_triplets(candidates, triplets, move, odds.from_triplets)
+        _from_sources(candidates.start, divisions, odds, move, division)
+        change = _from_targets(candidates.target, odds, link)
+        done += 1
+    for k in range(len(link)):
+        move[k] = link[k]
+    for k in range(len(division)):
+        first, second = divisions.first[k], divisions.second[k]
+        division[k] = min(division[k], move[first], move[second])
+        move[first], move[second] = move[first] - division[k], move[second] - division[k]
+    _soften_swaps(candidates, odds, link, move, owner)
+    return done, change
+
+
+@helper
+def _divisions_end(divisions: Divisions, begin: int, links_end: int) -> int:
+    while begin < len(divisions.first) and divisions.first[begin] < links_end:
+        begin += 1
+    return begin
+
+
+@helper
+def _exponentiate(candidates: Candidates, divisions: Divisions, odds: _Messages) -> None:
+    """Too high scores are lowered together with their source's others, which keeps their order."""
+    start, end = candidates.start, 0
+    for cell in range(len(start) - 1):
+        begin, end, highest = end, _divisions_end(divisions, end, start[cell + 1]), _HIGHEST_SCORE
+        for k in range(start[cell], start[cell + 1]):
+            highest = max(highest, candidates.score[k])
+        for k in range(begin, end):
+            highest = max(highest, divisions.score[k])
+        for k in range(start[cell], start[cell + 1]):
+            odds.own[k] = math.exp(candidates.score[k] - highest + _HIGHEST_SCORE)
+        for k in range(begin, end):
+            odds.division[k] = math.exp(divisions.score[k] - highest + _HIGHEST_SCORE)
+
+
+@helper
+def _from_sources(
+    start: Indices, divisions: Divisions, odds: _Messages, move: Floats, division: Floats
+) -> None:
+    """A source tells each link: the weight of its events with that link, over that of those without."""
+    out, free, end = odds.from_source, odds.from_target, 0
+    for cell in range(len(start) - 1):
+        begin, end, total = end, _divisions_end(divisions, end, start[cell + 1]), 1.0
+        for k in range(start[cell], start[cell + 1]):
+            out[k] = odds.own[k] * odds.from_triplets[k]
+            move[k] = out[k] * free[k]
+            total += move[k]
+        for k in range(begin, end):
+            first, second = divisions.first[k], divisions.second[k]
+            out[first] += odds.division[k] * free[second]
+            out[second] += odds.division[k] * free[first]
+            division[k] = odds.division[k] * free[first] * free[second]
+            total += division[k]
+        share = 1.0 / total
+        for k in range(begin, end):
+            division[k] *= share
+        for k in range(start[cell], start[cell + 1]):
+            move[k] *= share
+            out[k] /= max(total - out[k] * free[k], 1.0)
+
+
+@helper
+def _from_targets(target: Indices, odds: _Messages, link: Floats) -> float:
+    """A target tells each link: 1 / (1 + the other claims on it). Returns the largest change of `link`."""
+    claims, change = odds.claims, 0.0
+    for cell in range(len(claims)):
+        claims[cell] = 1.0
+    for k in range(len(target)):
+        claims[target[k]] += odds.from_source[k]
+    for k in range(len(target)):
+        free = 1.0 / max(claims[target[k]] - odds.from_source[k], 1.0)
+        # The two ends agree at a fixed point. Until then, the lower view keeps both sums within 1.
+        both = odds.from_source[k] * min(free, odds.from_target[k])
+        probability = both / (1.0 + both)
+        change = max(change, abs(probability - link[k]))
+        odds.from_target[k], link[k] = free, probability
+    return change
+
+
+@helper
+def side_fit(squared_error: float, tolerance: float) -> float:
+    """1 for a side that keeps its length and direction. The floor forgives a neighbour that strays."""
+    closeness = tolerance / (tolerance + squared_error)
+    return 0.02 + 0.98 * closeness * closeness
+
+
+@helper
+def squared_difference(offset: Floats, one: int, other: int) -> float:
+    total = 0.0
+    for axis in range(offset.shape[1]):
+        total += (offset[one, axis] - offset[other, axis]) ** 2
+    return total
+
+
+@helper
+def _side(candidates: Candidates, triplets: Triplets, move: Floats, link: int, neighbour: int) -> float:
+    """The fit of a side over the usual one, averaged over the neighbour's moves. Its other fates count 1."""
+    total = 1.0
+    if neighbour >= 0:
+        for other in range(candidates.start[neighbour], candidates.start[neighbour + 1]):
+            if move[other] > _NEGLIGIBLE:
+                fit = side_fit(squared_difference(triplets.offset, link, other), triplets.tolerance)
+                total += move[other] * (fit / triplets.usual - 1.0)
+    return total
+
+
+@helper
+def _from_triplets(candidates: Candidates, triplets: Triplets, move: Floats, support: Floats) -> None:
+    """Each triangle tells a move: 1 - weight + weight * side * other side."""
+    for cell in range(len(candidates.start) - 1):
+        near = triplets.neighbours[cell]
+        for link in range(candidates.start[cell], candidates.start[cell + 1]):
+            fresh = 1.0
+            for corner in range(min(TRIANGLES, len(near) - TRIANGLES)):
+                shape = _side(candidates, triplets, move, link, near[corner])
+                shape *= _side(candidates, triplets, move, link, near[corner + TRIANGLES])
+                fresh *= 1.0 + triplets.weight * (shape - 1.0)
+            support[link] = _DAMPING * support[link] + (1.0 - _DAMPING) * fresh
+
+
+@helper
+def _soften_swaps(
+    candidates: Candidates, odds: _Messages, link: Floats, move: Floats, owner: Indices
+) -> None:
+    """Give two cells that could trade targets their exact odds of doing so.
+
+    Around so short a loop, messages count the same evidence once a round, and end up certain.
+    """
+    start, target = candidates.start, candidates.target
+    for cell in range(len(start) - 1):
+        for k in range(start[cell], start[cell + 1]):
+            odds.own[k] *= odds.from_triplets[k]
+            # Below this, a link is not the one that its target is likely to take.
+            if move[k] > (0.3 if owner[target[k], 0] < 0 else move[owner[target[k], 0]]):
+                owner[target[k], 0], owner[target[k], 1] = k, cell
+    for held in range(len(owner)):
+        mine, cell = owner[held, 0], owner[held, 1]
+        if mine < 0:
+            continue
+        for taken in range(start[cell], start[cell + 1]):
+            theirs, other = owner[target[taken], 0], owner[target[taken], 1]
+            if other <= cell:
+                continue
+            for given in range(start[other], start[other + 1]):
+                if target[given] == held:
+                    kept, swapped = odds.own[mine] * odds.own[theirs], odds.own[taken] * odds.own[given]
+                    traded = min(move[taken], move[given])
+                    shift = (min(move[mine], move[theirs]) + traded) * swapped / (kept + swapped) - traded
+                    for k, change in (mine, -shift), (theirs, -shift), (taken, shift), (given, shift):
+                        move[k], link[k] = move[k] + change, link[k] + change
