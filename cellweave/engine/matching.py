@@ -23,7 +23,7 @@ from cellweave.engine.propose.stage_jumps import Priors
 from cellweave.engine.solve.constraints import Constraints, checked_pairs
 
 # The cues that a caller may switch off.
-OPTIONAL_CUES = ("brightness", "contact", "embedding", "overlap", "shape", "size", "triplet")
+OPTIONAL_CUES = ("axis", "brightness", "contact", "embedding", "overlap", "shape", "size", "triplet")
 
 
 def match(

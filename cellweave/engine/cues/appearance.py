@@ -4,21 +4,55 @@ import math
 
 import numpy as np
 
-from cellweave.engine.arrays import Floats, squared_length
+from cellweave.engine.arrays import Floats, squared_length, sum_by
 from cellweave.engine.cues.heredity import Heredity
 from cellweave.engine.cues.trait import LEAST_SPREAD, Trait
-from cellweave.engine.graph import Stack
+from cellweave.engine.graph import Beliefs, Graph, Scores
+from cellweave.engine.timeline import Timeline
 
 
-def traits_of(cells: Stack) -> dict[str, tuple[Trait, Heredity]]:
+G = 1.0
+NU = 4.0
+HISTORY = {"trend": 0.5, "change": 0.0, "daughter": 0.0, "small": 0.0}
+WEIGHTS = 0.5, 0.7
+
+
+class GrowingTrait(Trait):
+    """Its forecast also follows the `trend` of the frame's other cells, and the cell's own last `change`."""
+
+    def __init__(self, timeline: Timeline, name: str, values: Floats, spread: float, weight: float) -> None:
+        super().__init__(name, values, spread, 0.9, spread / 2, weight, HISTORY)
+        self._timeline = timeline
+        self.features['small'] = np.minimum(values + spread, 0) * (name == 'size')
+
+    def fit(self, graph: Graph, beliefs: Beliefs) -> None:
+        change = self._targets(graph) - self.values.take(graph.source, axis=0)
+        change = np.minimum(np.maximum(change, -1), 1).T * beliefs.move
+        onward, last = (np.column_stack([sum_by(end, row, len(self.values)) for row in change]) for end in (graph.source, graph.target))
+        # As if five more cells had not changed.
+        trend = self._timeline.among_others(onward) / (self._timeline.among_others(beliefs.moves) + 5)[:, None]
+        self.features |= {"trend": trend, "change": last, "daughter": beliefs.is_daughter[:, None]}
+        self._terms = self.student.terms(self.features, len(self.values))
+        super().fit(graph, beliefs)
+
+    def score(self, graph: Graph) -> Scores:
+        if self.name == "size":
+            graph.measures["resized"] = np.log((NU + self.misfit(graph)) / (NU + 1))
+        return super().score(graph)
+
+    def _wider(self, graph: Graph) -> Floats:
+        return super()._wider(graph) if self.name == "size" or "resized" not in graph.measures else G * graph.measures["resized"]
+
+
+def traits_of(timeline: Timeline) -> dict[str, tuple[Trait, Heredity]]:
     """Those that every frame has, and that differ from cell to cell by more than an accident."""
-    measured = {}
+    cells, measured = timeline.cells, {}
     if cells.size is not None and cells.size.any():
         relative = np.maximum(cells.size / np.median(cells.size[cells.size > 0]), 1e-3)
         measured["size"] = np.log(relative)[:, None], 1.0
     # These two partly repeat the size, and so count less.
     if cells.has("covariance"):
-        measured["shape"] = _elongations(cells.feature("covariance")), 0.5
+        measured["shape"] = _elongations(cells.feature("covariance")), WEIGHTS[0]
     if cells.has("brightness") and np.isfinite(brightness := cells.feature("brightness")).all():
         measured["brightness"] = _above_background(brightness.reshape(len(cells), -1)), 0.7
     traits = {}
@@ -27,7 +61,7 @@ def traits_of(cells: Stack) -> dict[str, tuple[Trait, Heredity]]:
         values = np.round((values - np.median(values, axis=0)) * 2**16).astype(np.float32, "C") / 2**16
         spread = 1.3 * math.sqrt(np.median(squared_length(values)) / values.shape[1] ** 1.3)
         if spread > LEAST_SPREAD:
-            trait = Trait(name, values, spread, 0.9, spread / 2, weight)
+            trait = GrowingTrait(timeline, name, values, spread, weight)
             # Daughters share their mother's size, and take after her loosely in all else.
             traits[name] = (
                 trait,

@@ -7,21 +7,28 @@ from cellweave.engine.graph import Beliefs, Graph, Scores
 from cellweave.engine.regression import Student
 
 
+CAP = 0.3
+TAILS = 8.0
+
+
 class Heredity:
     """score = log(t(the daughters' mean; the mother's value) * t(their difference) / t(each alone))"""
 
     def __init__(self, trait: Trait, shift: float, slope: float, noise: float) -> None:
         """The daughters are first expected at `shift + slope * value`, give or take `noise`."""
         self._trait, (count, width), log_variance = trait, trait.values.shape, {"one": 2 * math.log(noise)}
-        self.mean = Student(width, {"one": shift, "value": slope}, log_variance, LEAST_SPREAD)
+        self.mean = Student(width, {"one": shift, "value": slope, "trend": 0.5, "change": 0.0}, log_variance, LEAST_SPREAD)
         self.difference = Student(width, {}, log_variance, LEAST_SPREAD)
-        self._terms = [
-            student.terms({"value": trait.values}, count) for student in (self.mean, self.difference)
-        ]
+        self._terms = [student.terms(trait.features, count) for student in (self.mean, self.difference)]
 
     def fit(self, graph: Graph, beliefs: Beliefs) -> None:
+        self._terms[0] = self.mean.terms(self._trait.features, len(self._trait.values))
         for student, terms, values in self._parts(graph):
             student.fit(terms, graph.mother, values, beliefs.division)
+        if self._trait.name == "size":
+            weights = self.difference.log_variance.coefficients
+            weights[0, 0] = min(weights[0, 0], 2 * math.log(CAP))
+            self.difference.shape[0] = max(self.difference.shape[0], TAILS)
 
     def score(self, graph: Graph) -> Scores:
         score = sum(

@@ -18,11 +18,15 @@ from cellweave.engine.timeline import Timeline
 SPREADING = 1.3
 # A less likely way of arriving is not followed.
 _WORTH_FOLLOWING = 0.01
-FAR = 15.0
+FAR = 1000.0
 REACH = 0.6
 MEAN = {"drift": 1.0, "flow": 0.6, "slope": 0.0, "own": 0.3, "inherited": 0.0, "heading": 0.0}
 VAR = {"unrest": 0.3, "unlinked": 0.0, "daughter": 0.0, "speed": 0.1, "mobility": 0.0}
 BACK = 1.0
+CH = 6.0
+PW = 3
+BROAD = 2.0
+G = 0.5
 
 
 class Arrivals(NamedTuple):
@@ -51,7 +55,14 @@ class Motion:
         self._typical, self._weights = dimensions * step**2, neighbour_weights(timeline, threads)
         self._everyone = np.arange(count, dtype=np.int32)
         self._arrivals = Arrivals(self._everyone, self._everyone[:0], np.ones(count))
-        self._terms = self.student.terms(dict.fromkeys([*MEAN, *log_variance], 0.0), count)
+        features = dict.fromkeys([*MEAN, *log_variance], 0.0)
+        sources = timeline.cells.start[-2]
+        miss = np.zeros(count)
+        miss[:sources] = timeline.trees.nearest(frame[:sources] + 1, self.carried[:sources], 1).squared_distance[:, 0]
+        miss = np.minimum(miss * np.exp(timeline.log_density * (2 / dimensions)) * CH, 2)
+        miss = (miss[timeline.neighbours] * self._weights[:, 0]).sum(axis=1)
+        features["unrest"] = np.log1p(miss**PW * BROAD / step**2) / VAR["unrest"]
+        self._terms = self.student.terms(features, count)
         self._beliefs: Beliefs | None = None
         self._forecast()
 
@@ -102,14 +113,14 @@ class Motion:
         arrival, onward = self._continuations(graph)
         both = probability.take(arrival) * beliefs.move.take(onward)
         self.student.fit(
-            self._terms, arrival, velocity.take(onward, axis=0), both, self._wider(graph).take(onward)
+            self._terms, arrival, velocity.take(onward, axis=0), both, (self._wider(graph) + G * graph.measures.get('resized', 0)).take(onward)
         )
         self._forecast()
 
     def score(self, graph: Graph) -> Scores:
         arrival, onward = self._continuations(graph)
         velocity, wider = graph.measures["offset"], self._wider(graph)
-        values = velocity.take(onward, axis=0), wider.take(onward)
+        values = velocity.take(onward, axis=0), (wider + G * graph.measures.get('resized', 0)).take(onward)
         density = np.exp(self.student.log_density(self._terms, arrival, *values, self._threads))
         likelihood = np.bincount(onward, density * self._arrivals.weight.take(arrival), len(graph)) + 1e-30
         # Densities are of displacements, which are velocities times the time.

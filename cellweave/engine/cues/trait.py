@@ -5,33 +5,45 @@ import math
 import numpy as np
 
 from cellweave.engine.arrays import Floats, squared_length
-from cellweave.engine.graph import Beliefs, Graph
-from cellweave.engine.regression import Student
+from cellweave.engine.graph import Beliefs, Graph, Scores
+from cellweave.engine.regression import Features, Student
 
 # A trait that varies by less than this is the same in most cells, like the size of a drawn marker.
 LEAST_SPREAD = 0.02
-# The share of partners that are as unlike as strangers, as when an outline is badly drawn.
-OUTLIERS = 0.1
-TEMPER = 0.4
+# A badly drawn outline errs far more than the fitted noise, yet its partner still tends to be the closest.
+# So a share of partners follow a flattened copy of the likelihood ratio r: OUTLIERS * r ** FLATNESS.
+OUTLIERS, FLATNESS = 0.1, 0.4
 
 
 class Trait:
-    """score = weight * log(OUTLIERS + t(target's value; source's value) / t(target's value))
+    """score = weight * log(r + outliers), where r = t(target's value; source's value) / t(target's value)
 
     `values` is (cells, k), and centred. `weight` is below 1 for a trait that partly repeats other cues.
     """
 
     def __init__(
-        self, name: str, values: Floats, spread: float, slope: float, noise: float, weight: float = 1.0
+        self,
+        name: str,
+        values: Floats,
+        spread: float,
+        slope: float,
+        noise: float,
+        weight: float = 1.0,
+        history: Features | None = None,
     ) -> None:
-        """A partner's value is first expected at `slope` times the cell's, give or take `noise`."""
+        """A partner's value is first expected at `slope` times the cell's, give or take `noise`.
+
+        `history` names more features of the mean, with their priors. They are 0 until a subclass sets them.
+        """
         self.name, self.values, self.spread, self.weight = name, values, spread, weight
-        self.features = {"value": values, "level": self.level}
-        mean, log_variance = {"one": 0.0, "value": slope}, {"one": 2 * math.log(noise), "level": 0.0}
-        self.student = Student(values.shape[1], mean, log_variance, LEAST_SPREAD)
+        self.features = {"value": values, "level": self.level, **dict.fromkeys(history or (), 0.0)}
+        mean = {"one": 0.0, "value": slope, **(history or {})}
+        self.student = Student(values.shape[1], mean, {"one": 2 * math.log(noise), "level": 0.0}, LEAST_SPREAD)
         self._terms = self.student.terms(self.features, len(values))
-        everyone = Student(values.shape[1], {}, {"one": 2 * math.log(spread)}, LEAST_SPREAD)
-        self.chance = everyone.log_density(everyone.terms({}, 1), np.zeros(len(values), np.int32), values)
+        # Student's t with 4 degrees of freedom.
+        power, scale = 2 + values.shape[1] / 2, 4 * spread**2
+        peak = math.lgamma(power) - (power - 2) * math.log(math.pi * scale)
+        self.chance = peak - power * np.log(1 + squared_length(values) * (1 / scale))
 
     @property
     def level(self) -> Floats:
@@ -47,11 +59,11 @@ class Trait:
         return math.exp(self.student.log_variance["one"] / 2)
 
     def fit(self, graph: Graph, beliefs: Beliefs) -> None:
-        self.student.fit(self._terms, graph.source, self._targets(graph), beliefs.move)
+        self.student.fit(self._terms, graph.source, self._targets(graph), beliefs.move, self._wider(graph))
 
-    def score(self, graph: Graph) -> Floats:
-        density = self.student.log_density(self._terms, graph.source, self._targets(graph))
-        return self.against_chance(density - self.chance.take(graph.target))
+    def score(self, graph: Graph) -> Scores:
+        density = self.student.log_density(self._terms, graph.source, self._targets(graph), self._wider(graph))
+        return Scores(move=self.against_chance(density - self.chance.take(graph.target)))
 
     def misfit(self, graph: Graph) -> Floats:
         """Each link's squared error, in variances."""
@@ -59,7 +71,11 @@ class Trait:
         return squared_length(self._targets(graph) - expected) * np.float32(self.noise**-2)
 
     def against_chance(self, log_ratio: Floats) -> Floats:
-        return self.weight * np.log(np.exp(log_ratio) + OUTLIERS * np.exp(TEMPER * log_ratio) + 1e-30)
+        return self.weight * np.log(np.exp(log_ratio) + OUTLIERS * np.exp(FLATNESS * log_ratio) + 1e-30)
+
+    def _wider(self, graph: Graph) -> Floats:
+        """What to add to each link's log variance; nothing, if empty."""
+        return np.empty(0, np.float32)
 
     def _targets(self, graph: Graph) -> Floats:
         return graph.measure(self.name, lambda: self.values.take(graph.target, axis=0))

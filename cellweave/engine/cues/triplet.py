@@ -10,8 +10,13 @@ from cellweave.engine.graph import Beliefs, Graph, Scores
 from cellweave.engine.solve.messages import TRIANGLES, Triplets, side_fit, squared_difference
 
 SIDES = 400
-OPEN = 0.25, 0.5, 0.0
-WIDTH = 4.0
+MODE = 2
+EVERY = 2
+HOW = 2, 1, 1e-2
+DECIDED = 1e-2
+BASE = 0.0
+OPEN = 0.1, 0.3, 0.95
+WIDTH = 8.0
 MOST = 0.9
 GAIN = 2.0
 BONUS = 1.0
@@ -24,21 +29,23 @@ class Triplet:
     """
 
     def __init__(self, neighbours: Indices) -> None:
-        self.neighbours = neighbours
+        self.neighbours, self.how = neighbours, HOW
         self.tolerance, self.usual, self.weight = (*OPEN,)
 
     def fit(self, graph: Graph, beliefs: Beliefs) -> None:
+        self.how = MODE, EVERY, DECIDED
         errors = np.empty((2, SIDES))
         offset = graph.measures["offset"]
         self.tolerance, self.usual, far = _compare_sides(
             graph.start, self.neighbours, offset, beliefs.move, errors, WIDTH
         )
-        self.weight = min(max(GAIN * (1 - far / self.usual) - 0.1, 0.0), MOST)
+        self.weight = min(max(GAIN * (1 - far / self.usual) + BASE, 0.0), MOST)
+        self.weight *= self.weight > 0.05
 
     def score(self, graph: Graph) -> Scores:
         offset = graph.measures["offset"]
         return Scores(
-            triplets=Triplets(self.neighbours, offset, self.tolerance, self.usual / BONUS, self.weight)
+            triplets=Triplets(self.neighbours, offset, self.tolerance, self.usual / BONUS, self.weight, *self.how)
         )
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from cellweave.engine.arrays import Floats
 from cellweave.engine.cells import Cells
 from cellweave.engine.cues.appearance import traits_of
+from cellweave.engine.cues.axis import Axis
 from cellweave.engine.cues.daughters import Daughters
 from cellweave.engine.cues.embedding import Embedding, Embeddings
 from cellweave.engine.cues.motion import Motion
@@ -30,7 +31,7 @@ from cellweave.engine.timeline import build_timeline
 # A stretch has enough frames to learn from, and few enough cells to bound the memory.
 _STRETCH_CELLS = 150_000
 _STRETCH_FRAMES = 24
-PASSES = (3, 3, 3, 3, 3)
+PASSES = (2, 2, 2, 2)
 # The model is never quite right, so its odds are raised to this power.
 _TEMPER = 0.75
 # An embedding is fitted on links that it helped to choose, which overstates it.
@@ -73,23 +74,28 @@ def _link_stretch(movie: Movie, index: list[int], request: Request) -> Match:
     jumps = find_jumps(timeline, movie.priors, request.threads)
     request.on_stage("jumps", {"jumps": int(jumps.jumped.sum())})
 
-    traits = {name: both for name, both in traits_of(cells).items() if name not in request.without}
+    traits = {name: both for name, both in traits_of(timeline).items() if name not in request.without}
     levels: dict[str, Any] = {name: trait.level for name, (trait, _) in traits.items()}
     sized = {"size": levels["size"]} if "size" in levels else {}
-    levels |= {"odd size": level**2 / 2 for level in sized.values()}
-    motion = Motion(timeline, jumps, sized, request.threads)
+    levels |= {"odd size": levels["size"] ** 2 / 2} if sized else {}
+    levels["crowding"] = timeline.log_density - timeline.log_density.mean()
+    levels["clearance"] = np.log(0.05 + np.sqrt(((timeline.points[timeline.neighbours[:, 0]] - timeline.points) ** 2).sum(axis=1)).clip(max=10))
+    motion = Motion(timeline, jumps, levels, request.threads)
     daughters = Daughters(
         motion, jumps.step, np.exp(traits["size"][0].values[:, 0]) if sized else None, sized
     )
-    cues: dict[str, Cue] = {"motion": motion, "daughters": daughters, "triplet": Triplet(timeline.neighbours)}
+    cues: dict[str, Cue] = {}
     for name, (trait, heredity) in traits.items():
         cues |= {name: trait, f"{name} heredity": heredity}
     cues |= {
+        "motion": motion, "daughters": daughters, "triplet": Triplet(timeline.neighbours),
         "start": Start(motion, levels),
         "end": End(motion, levels),
         "division": Division(motion, levels),
         "skip": Skip(),
     }
+    if cells.has("covariance"):
+        cues["axis"] = Axis(cells.feature("covariance"))
     opening, shared = list(cues.values()), None
     if movie.overlaps:
         steps = zip(pairwise(index), jumps.jumped, strict=True)

@@ -17,8 +17,10 @@ from cellweave.engine.propose.stage_jumps import Jumps
 from cellweave.engine.vectors import Axes, Vector, add, load, squared_distance, times
 
 # Enough for the ring of cells around a place, in the plane and in space.
-_NEAREST = {2: 8, 3: 10}
+_NEAREST = {2: 12, 3: 12}
 _DIVISIONS = 4
+LEAST = 1e-3
+NEED = 1e-4
 # In standard deviations. The tails are heavy.
 _FARTHEST_MOVE = 12.0
 _WORST_DIVISION = 30.0
@@ -38,6 +40,9 @@ class Gates(NamedTuple):
     midpoint: float  # the variance of two daughters' midpoint
     separation: float  # their usual distance
     separation_width: float  # the variance of its logarithm
+    least: float
+    need: float
+    worst: float
 
 
 class MotionProposer(NamedTuple):
@@ -92,7 +97,7 @@ class MotionProposer(NamedTuple):
         midpoint, separation = math.exp(daughters.midpoint.log_variance["one"]), daughters.separation
         width = max(math.exp(separation.log_variance["one"]), 0.1)
         return may_end, Gates(
-            variance, doubt, may_start, parent, midpoint, math.exp(2 * separation.mean["one"]), width
+            variance, doubt, may_start, parent, midpoint, math.exp(2 * separation.mean["one"]), width, LEAST, NEED, _WORST_DIVISION
         )
 
     def _into_next_frame(self, expected: Floats, gates: Gates) -> Graph:
@@ -169,19 +174,19 @@ def _gate(
     (n, divisions). `kept`, (n, k), marks those, the two nearest, and the others within reach.
     """
     for i in range(begin, end):
-        centre, found, worst, flat = load(expected, i, axes), 0, _WORST_DIVISION, i * near.shape[1]
+        centre, found, worst, flat = load(expected, i, axes), 0, gates.worst, i * near.shape[1]
         for b in range(near.shape[1]):
             if near[i, b] < 0:
                 break
             other, loose = load(points, near[i, b], axes), gates.may_start[near[i, b]]
-            reach = _FARTHEST_MOVE**2 * gates.variance[i] if gates.doubt[i] + loose > _SETTLED else 0.0
-            kept[i, b] = (
-                b < 2 or gates.parent[near[i, b]] == i or squared_distance(other, centre, axes) < reach
-            )
+            reach = 4 * gates.variance[i]
+            need = gates.doubt[i] + loose + 100 * gates.doubt[i] * loose
+            ratio = reach / (reach + squared_distance(other, centre, axes))
+            kept[i, b] = b == 0 or gates.parent[near[i, b]] == i or need * ratio * ratio > gates.least
             for a in range(b):
                 # A cell with no other explanation is worth a longer shot.
                 need = min(0.1 * gates.doubt[i] + gates.may_start[near[i, a]] + loose, 1.0)
-                if need < 0.1 * _SETTLED:
+                if need < gates.need:
                     continue
                 one = load(points, near[i, a], axes)
                 cost = _division_cost(one, other, centre, gates.variance[i], gates, axes) / (0.15 + 10 * need)

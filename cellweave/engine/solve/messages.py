@@ -12,6 +12,7 @@ import numpy as np
 
 from cellweave._runtime import helper, kernel
 from cellweave.engine.arrays import Floats, Indices
+from cellweave.engine.vectors import unsigned
 from cellweave.engine.solve.problem import NO_DIVISIONS, Candidates, Divisions
 
 # Odds stay within the range where taking one term back out of a sum is accurate.
@@ -21,7 +22,7 @@ _SETTLED = 1e-3
 # The share of its last message that a triplet keeps. Undamped, neighbours flip back and forth together.
 _DAMPING = 0.3
 # A move this unlikely says nothing to its neighbours, which spares most of the work.
-_NEGLIGIBLE = 0.01
+_NEGLIGIBLE = 0.03
 TRIANGLES = 3
 
 
@@ -37,6 +38,9 @@ class Triplets(NamedTuple):
     tolerance: float  # the squared difference of two offsets at which a side fits a quarter as well
     usual: float  # how well the sides of true links fit on average
     weight: float
+    mode: int = 0
+    every: int = 1
+    decided: float = 1e-3
 
 
 NO_TRIPLETS = Triplets(np.empty((0, 0), np.int32), np.empty((0, 0), np.float32), 1.0, 1.0, 0.0)
@@ -61,6 +65,9 @@ class _Messages(NamedTuple):
     from_triplets: Floats
     division: Floats  # one a division
     claims: Floats  # one a target
+    likely: Floats  # float32 (4, links): the offset and the probability of each move that is not negligible
+    likely_start: Indices  # of each source's
+    sides: Floats  # float32 (6, the most links of a source)
 
 
 def propagate(
@@ -72,8 +79,10 @@ def propagate(
 ) -> Marginals:
     """Each link's and division's probability, after at most that many rounds of messages."""
     count, division_count = len(candidates.target), len(divisions.score)
-    odds = _Messages._make(
-        [*np.ones((4, count)), np.empty(division_count), np.empty(candidates.target_count)]
+    scratch = (count, len(candidates.start), np.diff(candidates.start).max(initial=0)) if triplets.weight else (0, 0, 0)
+    odds = _Messages(
+        *np.ones((4, count)), np.empty(division_count), np.empty(candidates.target_count),
+        np.zeros((scratch[0], 4), np.float32), np.empty(scratch[1], np.int32), np.zeros((scratch[2] + 8, 8), np.float32).reshape(8, -1)
     )
     found = np.zeros(count), np.zeros(count), np.empty(division_count)
     owner = np.full((candidates.target_count, 2), -1, np.int32)
@@ -99,8 +108,8 @@ def _propagate(
     _exponentiate(candidates, divisions, odds)
     done, change = 0, 1.0
     while done < max(rounds, 1) and change > _SETTLED:
-        if done and triplets.weight > 0:
-            _from_triplets(candidates, triplets, move, odds.from_triplets)
+        if triplets.weight > 0 and done and (done - 1) % triplets.every == 0:
+            _from_triplets(candidates, triplets, move, odds)
         _from_sources(candidates.start, divisions, odds, move, division)
         change = _from_targets(candidates.target, odds, link)
         done += 1
@@ -197,29 +206,52 @@ def squared_difference(offset: Floats, one: int, other: int) -> float:
 
 
 @helper
-def _side(candidates: Candidates, triplets: Triplets, move: Floats, link: int, neighbour: int) -> float:
-    """The fit of a side over the usual one, averaged over the neighbour's moves. Its other fates count 1."""
-    total = 1.0
-    if neighbour >= 0:
-        for other in range(candidates.start[neighbour], candidates.start[neighbour + 1]):
-            if move[other] > _NEGLIGIBLE:
-                fit = side_fit(squared_difference(triplets.offset, link, other), triplets.tolerance)
-                total += move[other] * (fit / triplets.usual - 1.0)
-    return total
-
-
-@helper
-def _from_triplets(candidates: Candidates, triplets: Triplets, move: Floats, support: Floats) -> None:
+def _from_triplets(candidates: Candidates, triplets: Triplets, move: Floats, odds: _Messages) -> None:
     """Each triangle tells a move: 1 - weight + weight * side * other side."""
-    for cell in range(len(candidates.start) - 1):
-        near = triplets.neighbours[cell]
-        for link in range(candidates.start[cell], candidates.start[cell + 1]):
-            fresh = 1.0
+    start, offset, likely, first, count = candidates.start, triplets.offset, odds.likely, odds.likely_start, 0
+    support, fresh = odds.from_triplets, odds.from_source
+    for cell in range(len(start) - 1):
+        first[cell] = count
+        for link in range(start[cell], start[cell + 1]):
+            if move[link] > _NEGLIGIBLE:
+                for axis in range(offset.shape[1]):
+                    likely[count, axis] = offset[link, axis]
+                likely[count, 3] = move[link]
+                count += 1
+    first[len(start) - 1] = count
+    tolerance, scale = np.float32(triplets.tolerance), np.float32(1 / triplets.usual)
+    for cell in range(len(start) - 1):
+        near, links = triplets.neighbours[cell], range(start[cell], start[cell + 1])
+        before, after, best = 1e-300, 1e-300, 0.0
+        for link in links:
+            before, best = before + move[link], max(best, move[link])
+        if (before if triplets.mode < 3 else min(1.0, 10 * before)) - best < triplets.decided:
+            continue
+        before, least = 1e-300, triplets.decided * 0.1
+        for link in links:
+            fresh[link] = support[link]
+            if move[link] < least:
+                continue
+            y, x, z = offset[link, 0], offset[link, 1], offset[link, 2] if offset.shape[1] == 3 else np.float32(0)
+            product = 1.0
             for corner in range(min(TRIANGLES, len(near) - TRIANGLES)):
-                shape = _side(candidates, triplets, move, link, near[corner])
-                shape *= _side(candidates, triplets, move, link, near[corner + TRIANGLES])
-                fresh *= 1.0 + triplets.weight * (shape - 1.0)
-            support[link] = _DAMPING * support[link] + (1.0 - _DAMPING) * fresh
+                shape = 1.0
+                for other in near[corner], near[corner + TRIANGLES]:
+                    side = np.float32(1)
+                    for k in range(first[other] if other >= 0 else 0, first[other + 1]):
+                        row = likely[unsigned(k)]
+                        closeness = tolerance / (tolerance + (row[0] - y) ** 2 + (row[1] - x) ** 2 + (row[2] - z) ** 2)
+                        side += row[3] * ((np.float32(0.02) + closeness * closeness) * scale - np.float32(1))
+                    shape *= side
+                product *= 1.0 + triplets.weight * (shape - 1.0)
+            fresh[link] = product
+            w = odds.own[link] * odds.from_target[link] if triplets.mode % 2 == 1 else move[link]
+            before, after = before + w, after + w * product
+        if triplets.mode > 2:
+            after = min(after, before)
+        for link in links:
+            if move[link] >= least:
+                support[link] = _DAMPING * support[link] + (1.0 - _DAMPING) * fresh[link] * before / after
 
 
 @helper

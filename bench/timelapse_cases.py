@@ -1,0 +1,48 @@
+"""Small simulated time-lapses that each need one cue. A case is a table of cells and its true links."""
+
+import numpy as np
+import pandas as pd
+from scipy.spatial import KDTree
+
+LINK = ["source_frame", "source_label", "target_frame", "target_label"]
+
+
+def as_case(points: np.ndarray, rng: np.random.Generator, **columns: np.ndarray) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """From (frames, cells, 2) positions and (frames, cells) columns. Labels are shuffled in each frame."""
+    frames, count = points.shape[:2]
+    label = rng.permuted(np.tile(np.arange(1, count + 1), (frames, 1)), axis=1)
+    frame = np.arange(frames).repeat(count)
+    table = {"frame": frame, "label": label, "y": points[..., 0], "x": points[..., 1], **columns}
+    links = frame[:-count], label[:-1].ravel(), frame[count:], label[1:].ravel()
+    cells = pd.DataFrame({name: values.ravel() for name, values in table.items()})
+    return cells, pd.DataFrame(dict(zip(LINK, links, strict=True)))
+
+
+def packed_points(count: int, rng: np.random.Generator) -> np.ndarray:
+    """About 1 apart: random points, each moved a few times to the middle of its Voronoi cell."""
+    points = rng.uniform(0, count**0.5, (count, 2))
+    for _ in range(6):
+        probes = np.vstack([points, rng.uniform(0, count**0.5, (40 * count, 2))])
+        owner = KDTree(points).query(probes)[1]
+        points = np.column_stack([np.bincount(owner, axis) for axis in probes.T]) / np.bincount(owner)[:, None]
+    return points
+
+
+def sliding_colony(slide: float = 1.2, seed: int = 0, count: int = 400, frames: int = 6) -> tuple:
+    """Packed cells, of which the middle third slides to and fro by `slide` spacings in each step."""
+    rng = np.random.default_rng(seed)
+    points = packed_points(count, rng)
+    band = np.abs(points[:, 0] / count**0.5 - 0.5) < 1 / 6
+    steps = rng.normal(0, 0.06, (frames, count, 2))
+    steps[:, band, 1] += slide * rng.choice([-1, 1], (frames, 1))
+    area = rng.lognormal(0, 0.2, count) * rng.lognormal(0, 0.1, (frames, count))
+    return as_case(20 * (points + steps.cumsum(axis=0)), rng, area=300 * area)
+
+
+def jostling_points(step: float = 0.3, seed: int = 0, count: int = 300, frames: int = 10) -> tuple:
+    """Brownian points that never divide. `marker` and `kind` stay with a point, and `noise` does not."""
+    rng = np.random.default_rng(seed)
+    points = rng.uniform(0, count**0.5, (count, 2)) + rng.normal(0, step, (frames, count, 2)).cumsum(axis=0)
+    marker = rng.lognormal(0, 1, count) * rng.lognormal(0, 0.1, (frames, count))
+    kind = np.tile(rng.choice(list("ABCDEF"), count), (frames, 1))
+    return as_case(20 * points, rng, marker=marker, kind=kind, noise=rng.random((frames, count)))
