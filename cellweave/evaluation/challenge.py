@@ -12,7 +12,7 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from cellweave.evaluation.truth import Truth
-from cellweave.pipeline.result.forest import unbroken_tracks
+from cellweave.pipeline.graph.forest import unbroken_tracks
 
 BATCH_CELLS, MOST_CELLS = 500, 30_000  # in one frame
 

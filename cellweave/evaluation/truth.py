@@ -16,8 +16,8 @@ from cellweave.io.paths import list_files
 from cellweave.io.results import LINK_COLUMNS, link_table
 from cellweave.io.tables.columns import refuse
 from cellweave.io.tables.files import read_table
-from cellweave.pipeline.result.forest import CellIndex
-from cellweave.pipeline.result.masks import ResultMasks, has_stored_masks
+from cellweave.pipeline.graph.forest import CellIndex
+from cellweave.pipeline.graph.masks import ResultMasks, has_stored_masks
 from cellweave.pipeline.result.tracks import Tracks
 
 

@@ -8,7 +8,7 @@ import pandas as pd
 from napari.layers import Labels, Points
 
 from cellweave.errors import InputError
-from cellweave.pipeline.result.forest import CellIndex
+from cellweave.pipeline.graph.forest import CellIndex
 from cellweave.pipeline.result.tracks import Tracks
 
 # A result's layers keep it in their metadata, under this key.

@@ -11,7 +11,7 @@ import numpy as np
 from cellweave.errors import InputError
 from cellweave.io import limits
 from cellweave.io.images.planes import Plane
-from cellweave.io.images.stacks import ArrayStack, PackedArray, Stack, open_stack
+from cellweave.io.images.stacks import ArrayStack, NumpyFile, PackedArray, Picture, Stack
 from cellweave.io.paths import as_paths, list_files
 
 
@@ -110,7 +110,7 @@ def _drain(items: Iterator[Any]) -> list[Any]:
 def _stacks(inputs: Any, paths: list[Path], labels: bool) -> tuple[Iterator[Stack], bool]:
     """The containers, and whether one of them holds the whole sequence."""
     if paths:
-        return (open_stack(path, labels) for path in paths), len(paths) == 1
+        return (_open_stack(path, labels) for path in paths), len(paths) == 1
     if hasattr(inputs, "shape") and hasattr(inputs, "dtype"):
         return iter([ArrayStack(inputs)]), True
     if isinstance(inputs, list | tuple):
@@ -118,6 +118,19 @@ def _stacks(inputs: Any, paths: list[Path], labels: bool) -> tuple[Iterator[Stac
     if hasattr(inputs, "__len__") and hasattr(inputs, "__getitem__") and not isinstance(inputs, dict):
         return iter([_LazyFrames(inputs)]), True
     raise InputError(f"expected paths, a table or arrays, got {type(inputs).__name__}")
+
+
+def _open_stack(path: Path, labels: bool) -> Stack:
+    if path.is_dir():
+        from cellweave.io.images.ome_zarr import ZarrStack
+
+        return ZarrStack(path, labels)
+    suffix = path.suffix.lower()
+    if suffix in (".tif", ".tiff", ".btf"):
+        from cellweave.io.images.tiff import TiffStack
+
+        return TiffStack(path)
+    return NumpyFile(path) if suffix == ".npy" else Picture(path)
 
 
 class _LazyFrames(ArrayStack):

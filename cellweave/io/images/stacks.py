@@ -32,19 +32,6 @@ class Stack(Protocol):
         """A box, with one slice an axis."""
 
 
-def open_stack(path: Path, labels: bool) -> Stack:
-    if path.is_dir():
-        from cellweave.io.images.ome_zarr import ZarrStack
-
-        return ZarrStack(path, labels)
-    suffix = path.suffix.lower()
-    if suffix in (".tif", ".tiff", ".btf"):
-        from cellweave.io.images.tiff import TiffStack
-
-        return TiffStack(path)
-    return NumpyFile(path) if suffix == ".npy" else Picture(path)
-
-
 class _Unscaled(ABC):
     unit: str | None = None
     path: Path | None = None

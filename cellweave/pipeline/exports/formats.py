@@ -10,13 +10,13 @@ from cellweave._runtime import thread_map
 from cellweave.errors import InputError
 from cellweave.io.atomic import output_file, output_folder
 from cellweave.io.exports import ctc, trackmate
-from cellweave.pipeline.result.forest import unbroken_tracks
-from cellweave.pipeline.result.masks import ResultMasks
-from cellweave.pipeline.result.tracks import Tracks
+from cellweave.pipeline.graph.forest import unbroken_tracks
+from cellweave.pipeline.graph.linked import LinkedCells
+from cellweave.pipeline.graph.masks import ResultMasks
 from cellweave.pipeline.work.progress import progress_bar
 
 
-def export_ctc(tracks: Tracks, path: Path, masks: Any, progress: bool) -> None:
+def export_ctc(tracks: LinkedCells, path: Path, masks: Any, progress: bool) -> None:
     if tracks.cells.empty:
         raise InputError("the Cell Tracking Challenge's format cannot hold a result with no cells")
     stored = ResultMasks(tracks, masks)
@@ -31,14 +31,14 @@ def export_ctc(tracks: Tracks, path: Path, masks: Any, progress: bool) -> None:
         ctc.write_track_table(stage, table)
 
 
-def export_geff(tracks: Tracks, path: Path, masks: Any, progress: bool) -> None:
+def export_geff(tracks: LinkedCells, path: Path, masks: Any, progress: bool) -> None:
     from cellweave.io.exports.geff import write_geff
 
     with output_folder(path, "GEFF") as stage:
         write_geff(stage, *_graph(tracks))
 
 
-def export_trackmate(tracks: Tracks, path: Path, masks: Any, progress: bool) -> None:
+def export_trackmate(tracks: LinkedCells, path: Path, masks: Any, progress: bool) -> None:
     # TrackMate shows its spots on one stack.
     files = tracks.run.get("images") or (
         tracks.run["inputs"] if tracks.run.get("input_kind") == "masks" else []
@@ -48,13 +48,13 @@ def export_trackmate(tracks: Tracks, path: Path, masks: Any, progress: bool) -> 
         trackmate.write_trackmate(stage, *_graph(tracks), image)
 
 
-def export_zarr(tracks: Tracks, path: Path, masks: Any, progress: bool, **options: Any) -> None:
+def export_zarr(tracks: LinkedCells, path: Path, masks: Any, progress: bool, **options: Any) -> None:
     from cellweave.pipeline.exports import volume as zarr_export
 
     zarr_export.export_zarr(tracks, path, masks, progress, **options)
 
 
-def _graph(tracks: Tracks) -> tuple[Any, np.ndarray, np.ndarray, tuple[float, ...], str | None]:
+def _graph(tracks: LinkedCells) -> tuple[Any, np.ndarray, np.ndarray, tuple[float, ...], str | None]:
     edges = np.column_stack([tracks.source, tracks.target])
     return tracks.cells, edges, tracks.links["probability"].to_numpy(), tracks.spacing, tracks.run.get("unit")
 

@@ -14,8 +14,8 @@ from cellweave.io.images import ome_zarr
 from cellweave.io.images.planes import Window
 from cellweave.io.images.sequence import Images, open_images
 from cellweave.pipeline.exports.canvas import draw, in_squares, outline, warp_window
-from cellweave.pipeline.result.masks import ResultMasks, unchanged_files
-from cellweave.pipeline.result.tracks import Tracks
+from cellweave.pipeline.graph.linked import LinkedCells
+from cellweave.pipeline.graph.masks import ResultMasks, unchanged_files
 from cellweave.pipeline.volume.branches import join_branches
 from cellweave.pipeline.volume.layout import lay_out, marker_names
 from cellweave.pipeline.work.progress import progress_bar
@@ -33,7 +33,7 @@ class _Plan(NamedTuple):
 
 
 def export_zarr(
-    tracks: Tracks, path: Path, masks: Any, progress: bool, *, images: Any = None, **options: Any
+    tracks: LinkedCells, path: Path, masks: Any, progress: bool, *, images: Any = None, **options: Any
 ) -> None:
     """`images` stands in for the run's own. The other options are those of `_plan_volume`."""
     stored = ResultMasks(tracks, masks)
@@ -52,7 +52,7 @@ def export_zarr(
 
 
 def _plan_volume(
-    tracks: Tracks,
+    tracks: LinkedCells,
     masks: ResultMasks,
     *,
     sheet: Any = None,
@@ -85,7 +85,7 @@ def _plan_volume(
 
 
 def _plan_timelapse(
-    tracks: Tracks, masks: ResultMasks, pixel_size: float | None = None, **options: Any
+    tracks: LinkedCells, masks: ResultMasks, pixel_size: float | None = None, **options: Any
 ) -> _Plan:
     if any(options.get(name) for name in ("sheet", "thickness", "branches")):
         raise InputError(
@@ -105,7 +105,7 @@ class _Writer:
     """Each marker is a channel. Labels need an image, so the cells' silhouettes stand in for none."""
 
     def __init__(
-        self, stage: Path, tracks: Tracks, plan: _Plan, masks: ResultMasks, images: Images | None
+        self, stage: Path, tracks: LinkedCells, plan: _Plan, masks: ResultMasks, images: Images | None
     ) -> None:
         self._stage, self._plan, self._masks, self._images = stage, plan, masks, images
         self._labels = tracks.cells["label"].to_numpy()

@@ -1,1 +1,1 @@
-"""`Tracks`, the result of a run, and the masks behind it."""
+"""`Tracks`, the result of a run, with every way to save, export and view it."""

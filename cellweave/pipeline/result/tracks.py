@@ -1,77 +1,23 @@
 """The result of a run."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pandas as pd
 
-from cellweave.engine import Links
 from cellweave.errors import InputError
 from cellweave.io.atomic import output_folder
 from cellweave.io.paths import PathLike
-from cellweave.io.results import LINK_COLUMNS, read_result, write_result
-from cellweave.io.tables.columns import cell_order, unclashed
-from cellweave.pipeline.inputs.frame_cells import FrameCells
-from cellweave.pipeline.inputs.frames import frame_positions
-from cellweave.pipeline.result.forest import Forest, grow_forest, link_rows
+from cellweave.io.results import write_result
+from cellweave.pipeline.graph.linked import LinkedCells
 from cellweave.report import write_report
 
 if TYPE_CHECKING:
     import networkx
 
-_IDS = ("track_id", "lineage_id")
 
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Tracks:
+class Tracks(LinkedCells):
     """Cells, the links between them and the record of the run. Make one with `from_links` or `load`."""
-
-    cells: pd.DataFrame
-    links: pd.DataFrame
-    run: dict[str, Any]
-    source: np.ndarray  # each link's rows in `cells`
-    target: np.ndarray
-    forest: Forest
-
-    @classmethod
-    def from_links(cls, cells: pd.DataFrame, links: pd.DataFrame, run: dict[str, Any]) -> "Tracks":
-        """Number the tracks and lineages that `links` make of `cells`, and put both tables in order."""
-        order = cell_order(cells["frame"].to_numpy(), cells["label"].to_numpy())
-        cells = (cells if order is None else cells.take(order)).reset_index(drop=True)
-        return cls.from_rows(cells, link_rows(cells, links), run)
-
-    @classmethod
-    def from_rows(cls, cells: pd.DataFrame, links: Links, run: dict[str, Any]) -> "Tracks":
-        """`from_links`, for cells in order of frame and label, and links between their rows."""
-        if (order := cell_order(links.source, links.target)) is not None:
-            links = links.take(order)
-        forest = grow_forest(cells, links.source, links.target)
-        ends = [
-            cells[name].to_numpy(np.int64)[rows]
-            for rows in (links.source, links.target)
-            for name in ("frame", "label")
-        ]
-        table = pd.DataFrame(dict(zip(LINK_COLUMNS, [*ends, links.probability], strict=True)), copy=False)
-        columns = {name: cells[name] for name in ("frame", "label", "z", "y", "x") if name in cells}
-        columns["area"] = cells["area"] if "area" in cells else np.full(len(cells), np.nan)
-        others = [name for name in cells.columns if name not in columns]
-        columns |= dict(zip(_IDS, (forest.track, forest.lineage), strict=True))
-        columns |= {new: cells[name] for name, new in zip(others, unclashed(others, _IDS), strict=True)}
-        return cls(pd.DataFrame(columns, copy=False), table, run, links.source, links.target, forest)
-
-    @classmethod
-    def load(cls, folder: PathLike) -> "Tracks":
-        """Open a result folder."""
-        cells, links, run = read_result(Path(folder))
-        return cls.from_links(cells.drop(columns=list(_IDS), errors="ignore"), links, run)
-
-    @classmethod
-    def of(cls, result: "Tracks | PathLike") -> "Tracks":
-        return result if isinstance(result, Tracks) else cls.load(result)
 
     def save(self, folder: PathLike, *, threads: int | None = None) -> None:
         """Write the result folder. It replaces an earlier result and nothing else."""
@@ -93,6 +39,7 @@ class Tracks:
 
         "zarr" also takes `images`, and `reconstruct`'s sheet, thickness, pixel_size, align and branches.
         """
+        # The writers' libraries are slow to load.
         from cellweave.pipeline.exports.formats import EXPORTS
 
         if format not in EXPORTS:
@@ -126,67 +73,3 @@ class Tracks:
             "scale": (1.0, *self.spacing),
         }
         return self.cells[["track_id", "frame", *self.axes]].to_numpy(np.float64)[order], options
-
-    @property
-    def axes(self) -> list[str]:
-        return [axis for axis in "zyx" if axis in self.cells]
-
-    @cached_property
-    def frames(self) -> list[int]:
-        """Every frame's number, with the frames that hold no cells."""
-        return sorted({*self.run.get("frames", ()), *self.cells["frame"].unique().tolist()})
-
-    @property
-    def spacing(self) -> tuple[float, ...]:
-        return tuple(self.run.get("spacing") or [1.0] * len(self.axes))
-
-    @cached_property
-    def by_frame(self) -> FrameCells:
-        return FrameCells(self.cells, self.frames, self.spacing)
-
-    @property
-    def link_rows(self) -> Links:
-        return Links(self.source, self.target, self.links["probability"].to_numpy())
-
-    @property
-    def linked_shares(self) -> np.ndarray:
-        return self.by_frame.linked_shares(self.link_rows)
-
-    def positions_among(self, count: int, what: str) -> np.ndarray:
-        """Where each frame is in a sequence of `count` images."""
-        return np.array(frame_positions(self.frames, count, what, self.run.get("input_kind")))
-
-    @cached_property
-    def tracks(self) -> pd.DataFrame:
-        """One row a track, as in tracks.csv."""
-        previous, track, lineage, first = self.forest
-        frames, row = self.cells["frame"].to_numpy(), track - 1
-        last = np.zeros(len(first), np.int64)
-        np.maximum.at(last, row, np.arange(len(row)))
-        lowest = np.full(len(first), np.nan)
-        np.fmin.at(lowest, row[self.target], self.links["probability"].to_numpy())
-        columns = {
-            "track_id": track[first],
-            "lineage_id": lineage[first],
-            "parent_track_id": np.where(previous[first] < 0, 0, track[previous[first]]),
-            "first_frame": frames[first],
-            "last_frame": frames[last],
-            "cell_count": np.bincount(row),
-            "min_probability": lowest,
-        }
-        return pd.DataFrame(columns | dict(self._means(row)), copy=False)
-
-    def _means(self, row: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
-        for name, column in self.cells.items():
-            if name not in ("frame", "label", *_IDS) and column.dtype.kind in "iuf":
-                values = column.to_numpy(np.float64, na_value=np.nan)
-                known = ~np.isnan(values)
-                with np.errstate(invalid="ignore"):
-                    yield (
-                        f"mean_{name}",
-                        np.bincount(row, np.where(known, values, 0)) / np.bincount(row, known),
-                    )
-
-    def __repr__(self) -> str:
-        cells, links, tracks = len(self.cells), len(self.links), len(self.forest.first)
-        return f"<Tracks: {cells:,} cells, {links:,} links, {tracks:,} tracks>"

@@ -14,7 +14,7 @@ from cellweave.io.paths import PathLike
 from cellweave.io.results import LINK_COLUMNS, link_table
 from cellweave.io.tables.columns import plain_name, refuse
 from cellweave.io.tables.files import read_table
-from cellweave.pipeline.result.forest import CellIndex
+from cellweave.pipeline.graph.forest import CellIndex
 from cellweave.pipeline.result.tracks import Tracks
 from cellweave.pipeline.review.mending import mend
 

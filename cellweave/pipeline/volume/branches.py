@@ -7,8 +7,8 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from cellweave.features.packed.footprints import Footprints, landings, take_footprints
-from cellweave.pipeline.result.masks import ResultMasks
-from cellweave.pipeline.result.tracks import Tracks
+from cellweave.pipeline.graph.linked import LinkedCells
+from cellweave.pipeline.graph.masks import ResultMasks
 from cellweave.pipeline.volume.alignment import StackAlignment
 
 _INSIDE = 0.5
@@ -16,7 +16,7 @@ _INSIDE = 0.5
 _TRUNK = 1.2
 
 
-def join_branches(tracks: Tracks, masks: ResultMasks, alignment: StackAlignment) -> np.ndarray:
+def join_branches(tracks: LinkedCells, masks: ResultMasks, alignment: StackAlignment) -> np.ndarray:
     """Each profile's object, under the lowest of its tracks' ids.
 
     A track that starts or ends mostly inside a larger profile of the next section joins that profile's,

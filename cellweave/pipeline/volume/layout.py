@@ -12,7 +12,7 @@ import pandas as pd
 from cellweave._blas import one_blas_thread
 from cellweave.errors import InputError
 from cellweave.io.tables.sheet import Sheet, read_sheet
-from cellweave.pipeline.result.tracks import Tracks
+from cellweave.pipeline.graph.linked import LinkedCells
 from cellweave.pipeline.volume.alignment import StackAlignment, align_stack
 from cellweave.transforms import Transform
 
@@ -43,7 +43,7 @@ class Layout:
     def rows(self, section: int) -> slice:
         return slice(*self.bounds[section : section + 2])
 
-    def areas(self, tracks: Tracks) -> np.ndarray:
+    def areas(self, tracks: LinkedCells) -> np.ndarray:
         """Each profile's, in the pixels of most sections."""
         return tracks.cells["area"].to_numpy(np.float64) / self.magnification[self.section] ** 2
 
@@ -60,7 +60,7 @@ class Layout:
         return found._replace(transforms=[first.then(step) if move else first for first, step in steps])
 
 
-def lay_out(tracks: Tracks, sheet: Any, thickness: float | None, pixel_size: float | None) -> Layout:
+def lay_out(tracks: LinkedCells, sheet: Any, thickness: float | None, pixel_size: float | None) -> Layout:
     """What is given here comes before the sheet, and that before what the run's files stated."""
     if tracks.run.get("mode") == "timelapse" or len(tracks.axes) != 2:
         raise InputError("this needs 2D serial sections, as linked by `cellweave sections`")
@@ -89,7 +89,7 @@ def lay_out(tracks: Tracks, sheet: Any, thickness: float | None, pixel_size: flo
     )
 
 
-def _magnifications(tracks: Tracks) -> np.ndarray:
+def _magnifications(tracks: LinkedCells) -> np.ndarray:
     steps = {pair["target_frame"]: pair.get("magnification", 1.0) for pair in tracks.run.get("pairs", [])}
     scales = np.cumprod([steps.get(number, 1.0) for number in tracks.frames])
     scales /= np.quantile(scales, 0.5, method="lower")
@@ -97,7 +97,7 @@ def _magnifications(tracks: Tracks) -> np.ndarray:
     return np.where(np.abs(np.log(scales)) < 0.1, 1.0, scales)
 
 
-def _rows(tracks: Tracks, sheet: Any) -> Sheet:
+def _rows(tracks: LinkedCells, sheet: Any) -> Sheet:
     count = len(tracks.frames)
     if sheet is None:
         return tracks.run.get("sheet") or [{}] * count
@@ -115,7 +115,7 @@ def _rows(tracks: Tracks, sheet: Any) -> Sheet:
 
 
 def marker_names(
-    tracks: Tracks,
+    tracks: LinkedCells,
     sheet: Sheet,
     channels: list[int],
     files: list[str],

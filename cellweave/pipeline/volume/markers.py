@@ -12,7 +12,7 @@ from cellweave.errors import InputError
 from cellweave.io.paths import as_paths, list_files
 from cellweave.io.tables.columns import RESERVED, cell_labels, find_column, numbers, plain_name
 from cellweave.io.tables.files import read_table
-from cellweave.pipeline.result.tracks import Tracks
+from cellweave.pipeline.graph.linked import LinkedCells
 from cellweave.pipeline.volume.layout import Layout, marker_names
 
 _CHANNEL = re.compile(r"(?:intensity|mean|meanintensity|intensitymean)(?:ch)?\d*")
@@ -22,7 +22,7 @@ _NOT_MARKERS = (*RESERVED, "log_variance")
 
 
 def cell_geometry(
-    tracks: Tracks, layout: Layout, aligned: np.ndarray, cell: np.ndarray
+    tracks: LinkedCells, layout: Layout, aligned: np.ndarray, cell: np.ndarray
 ) -> dict[str, np.ndarray]:
     """Position, volume and link confidence. `cell` numbers each profile's cell from 0."""
     section, area = layout.section, layout.areas(tracks) * np.prod(layout.pixel)
@@ -49,7 +49,7 @@ def cell_geometry(
 
 
 def marker_means(
-    tracks: Tracks, layout: Layout, cell: np.ndarray, measurements: Any, values: Sequence[str] | None
+    tracks: LinkedCells, layout: Layout, cell: np.ndarray, measurements: Any, values: Sequence[str] | None
 ) -> dict[str, np.ndarray]:
     """Each cell's mean over the profiles in which a marker was measured, weighted by their areas, or NaN."""
     tables, files = _section_tables(tracks, layout, measurements)
@@ -107,7 +107,7 @@ def _value_columns(table: pd.DataFrame, row: dict[str, Any], values: Sequence[st
 
 
 def _section_tables(
-    tracks: Tracks, layout: Layout, measurements: Any
+    tracks: LinkedCells, layout: Layout, measurements: Any
 ) -> tuple[list[pd.DataFrame], list[str]]:
     """Each section's measurements in the rows of its cells, and the files that they came from."""
     own = [tracks.cells.iloc[layout.rows(section)] for section in range(len(layout.z))]

@@ -12,9 +12,9 @@ from cellweave.io.exports.anndata import write_anndata
 from cellweave.io.paths import PathLike
 from cellweave.io.results import write_result
 from cellweave.io.tables.columns import unclashed
+from cellweave.pipeline.graph.linked import LinkedCells
+from cellweave.pipeline.graph.masks import ResultMasks
 from cellweave.pipeline.inputs.frame_cells import FrameCells
-from cellweave.pipeline.result.masks import ResultMasks
-from cellweave.pipeline.result.tracks import Tracks
 from cellweave.pipeline.volume.alignment import StackAlignment
 from cellweave.pipeline.volume.branches import join_branches
 from cellweave.pipeline.volume.flags import find_ruined, find_strays, find_swapped, find_torn
@@ -35,7 +35,7 @@ class Reconstruction:
     sections: pd.DataFrame
     transforms: list[Transform]  # from each section's pixels to the volume's
     units: dict[str, Any]
-    tracks: Tracks
+    tracks: LinkedCells
 
     def save(self, folder: PathLike, *, threads: int | None = None) -> None:
         """Write the tables and the transforms. They replace an earlier reconstruction and nothing else."""
@@ -51,7 +51,7 @@ class Reconstruction:
 
 
 def reconstruct(
-    tracks: Tracks | PathLike,
+    tracks: LinkedCells | PathLike,
     *,
     sheet: Any = None,
     measurements: Any = None,
@@ -68,7 +68,7 @@ def reconstruct(
     hold markers. `thickness` and `pixel_size` are in micrometres. `branches` keeps profiles that branch or
     merge as one object, for which it reads the run's masks, or else `masks`.
     """
-    tracks = Tracks.of(tracks)
+    tracks = LinkedCells.of(tracks)
     layout, ids = lay_out(tracks, sheet, thickness, pixel_size), tracks.forest.track
     points = tracks.cells[["y", "x"]].to_numpy(np.float64)
     alignment = layout.align(points, ids, align)
@@ -95,7 +95,7 @@ def reconstruct(
 
 
 def _describe_sections(
-    tracks: Tracks, layout: Layout, alignment: StackAlignment, aligned: np.ndarray
+    tracks: LinkedCells, layout: Layout, alignment: StackAlignment, aligned: np.ndarray
 ) -> pd.DataFrame:
     section, counts, count = layout.section, np.diff(layout.bounds), len(layout.z)
     has_link = np.zeros(len(section), bool)

@@ -12,14 +12,14 @@ from cellweave.features.runs import relabel
 from cellweave.io.images.masks import MaskPlane, open_masks
 from cellweave.io.paths import Ordered, describe_files
 from cellweave.io.rois import RoiMasks
+from cellweave.pipeline.graph.linked import LinkedCells
 from cellweave.pipeline.inputs.measuring import measure_plane
-from cellweave.pipeline.result.tracks import Tracks
 
 
 class ResultMasks:
     """Label images for `tracks`: those given, or else the run's own if they are unchanged."""
 
-    def __init__(self, tracks: Tracks, masks: Any = None) -> None:
+    def __init__(self, tracks: LinkedCells, masks: Any = None) -> None:
         self._cells, kind = tracks.cells, tracks.run.get("input_kind")
         self.measured, self.outlined = kind == "masks", kind == "rois" and masks is None
         self._masks: Any
@@ -88,11 +88,11 @@ class ResultMasks:
             raise InputError(f"{where} has changed since the run, at label {changed[0]}: link again")
 
 
-def has_stored_masks(tracks: Tracks) -> bool:
+def has_stored_masks(tracks: LinkedCells) -> bool:
     return tracks.run.get("input_kind") in ("masks", "rois") and bool(tracks.run.get("inputs"))
 
 
-def unchanged_files(tracks: Tracks, key: str) -> list[Path]:
+def unchanged_files(tracks: LinkedCells, key: str) -> list[Path]:
     """The run's "inputs" or "images"."""
     files = Ordered(Path(record["path"]) for record in tracks.run[key])
     for file, record in zip(files, tracks.run[key], strict=True):

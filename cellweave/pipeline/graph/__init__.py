@@ -1,0 +1,1 @@
+"""Cells and their links as a forest, and the masks behind them."""
