@@ -12,6 +12,7 @@ _HOMES = {
     "NetworkSettings": "registration.settings",
     "Reconstruction": "pipeline.volume.reconstruction",
     "Registration": "pipeline.warps.registration",
+    "TrackGroups": "pipeline.result.groups",
     "Tracks": "pipeline.result.tracks",
     "Transform": "transforms",
     "correct": "pipeline.review.corrections",

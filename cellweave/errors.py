@@ -9,6 +9,17 @@ class InputError(ValueError):
     """The input or the settings are at fault. The message names the place and the remedy."""
 
 
+class SeveralPositionsError(InputError):
+    """A file holds several stage positions or wells, and none was chosen."""
+
+    def __init__(self, path: object, names: list[str]) -> None:
+        super().__init__(
+            f"{path} holds {len(names)} positions or series, such as {names[0]!r}. Linking takes them apart "
+            "if its masks have them too; for anything else, save one file for each"
+        )
+        self.names = names
+
+
 class MissingExtraError(ImportError):
     """A feature needs an optional dependency."""
 

@@ -1,7 +1,7 @@
 """A host's table of cells, linked, with every cell still known by its row."""
 
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import numpy as np
 import pandas as pd
@@ -34,4 +34,5 @@ def check_mode(mode: Any) -> None:
 
 def link_cells(cells: pd.DataFrame, mode: Mode, threads: int | None) -> Tracks:
     check_mode(mode)
-    return (link_sections if mode == "sections" else link_timelapse)(cells, threads=threads)
+    link = link_sections if mode == "sections" else link_timelapse
+    return cast(Tracks, link(cells, group_by=(), threads=threads))

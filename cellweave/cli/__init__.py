@@ -5,14 +5,17 @@ Every verb is imported to build the help, so each imports the heavy libraries in
 
 import argparse
 import gc
+import locale
 import logging
 import pkgutil
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from importlib import import_module
 
 from cellweave._version import __version__
 from cellweave.cli import commands
+from cellweave.cli.summary import printable
 from cellweave.errors import InputError, MissingExtraError
 
 
@@ -60,6 +63,9 @@ def main(argv: Sequence[str] | None = None) -> int:
 def console() -> None:
     """The `cellweave` program. It spares the garbage collections among imports and at exit."""
     gc.set_threshold(100_000)
+    # The order of the shell's * follows the user's language.
+    with suppress(locale.Error):
+        locale.setlocale(locale.LC_COLLATE, "")
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     status = main()
     gc.freeze()
@@ -67,9 +73,4 @@ def console() -> None:
 
 
 def _say(message: str) -> None:
-    # A file's name or content may hold a terminal's control codes.
-    print(
-        "cellweave:",
-        "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in message),
-        file=sys.stderr,
-    )
+    print("cellweave:", printable(message), file=sys.stderr)

@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING
 
 from cellweave.cli import options
 from cellweave.cli.embed_options import add_embed_arguments, embed_settings
-from cellweave.cli.summary import summary
+from cellweave.cli.summary import print_assumptions, summary
 
 if TYPE_CHECKING:
+    from cellweave.pipeline.result.groups import TrackGroups
     from cellweave.pipeline.result.tracks import Tracks
 
 
@@ -19,6 +20,12 @@ def add_linking_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("inputs", type=Path, nargs="+", metavar="INPUT", help=what)
     options.add_output(parser, what="the result folder")
     options.add_images(parser)
+    what = "name a table's column outright; a role is frame, time, label, z, y, x or area"
+    parser.add_argument(
+        "--column", type=_named_column, nargs="+", action="extend", default=[], metavar="ROLE=NAME", help=what
+    )
+    what = "columns of positions or wells, which are linked apart (default: the known ones; none links all)"
+    parser.add_argument("--group-by", nargs="*", metavar="COLUMN", help=what)
     what = "columns of the table, such as a marker or a class, that help to tell cells apart"
     parser.add_argument("--cues", nargs="+", default=(), metavar="COLUMN", help=what)
     add_embed_arguments(parser)
@@ -29,14 +36,24 @@ def add_linking_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--profile", action="store_true", help=what)
 
 
-def link_and_save(link: Callable[..., "Tracks"], arguments: argparse.Namespace) -> None:
-    from cellweave.io.atomic import check_folder, output_folder
+def _named_column(text: str) -> tuple[str, str]:
+    role, equals, name = text.partition("=")
+    if not equals:
+        raise argparse.ArgumentTypeError(f"expected a role and a column, as in x=east, got {text!r}")
+    return role.strip().lower(), name
+
+
+def link_and_save(link: Callable[..., "Tracks | TrackGroups"], arguments: argparse.Namespace) -> None:
+    from cellweave.io.results import check_result_folder
+    from cellweave.pipeline.result.groups import TrackGroups
 
     start = time.perf_counter()
-    check_folder(arguments.output, "result", arguments.inputs)
-    tracks = link(
+    check_result_folder(arguments.output, arguments.inputs)
+    result = link(
         arguments.inputs,
         images=arguments.images,
+        columns=dict(arguments.column),
+        group_by=arguments.group_by,
         cues=arguments.cues,
         embed=embed_settings(arguments),
         registration=arguments.registration,
@@ -44,18 +61,23 @@ def link_and_save(link: Callable[..., "Tracks"], arguments: argparse.Namespace) 
         threads=arguments.threads,
         progress=True,
     )
-    tracks.run.setdefault("timings", {})["total"] = time.perf_counter() - start
-    if arguments.profile:
-        from cellweave.pipeline.review.profiling import profile_run
-
-        profile = profile_run(tracks, arguments.threads)
-        with output_folder(arguments.output, "result", arguments.inputs + (arguments.images or [])) as stage:
-            tracks.write(stage, threads=arguments.threads)
-            (stage / "profile.json").write_text(profile.to_json())
-        print(profile, end="\n\n")
-    else:
-        tracks.save(arguments.output, threads=arguments.threads)
-    print(summary(tracks))
-    print(
-        f"Wrote {arguments.output} in {time.perf_counter() - start:.1f} s. Open report.html there to see it."
+    # By the folder within the output that each is written to.
+    parts = (
+        {result.folders[name]: result[name] for name in result}
+        if isinstance(result, TrackGroups)
+        else {"": result}
     )
+    for tracks in parts.values():
+        tracks.run.setdefault("timings", {})["total"] = time.perf_counter() - start
+    with result.saving(arguments.output, threads=arguments.threads) as stage:
+        for folder, tracks in parts.items() if arguments.profile else ():
+            from cellweave.pipeline.review.profiling import profile_run
+
+            profile = profile_run(tracks, arguments.threads)
+            (stage / folder / "profile.json").write_text(profile.to_json())
+            print(profile, end="\n\n")
+    print_assumptions(line for tracks in parts.values() for line in tracks.run["assumptions"])
+    for folder, tracks in parts.items():
+        print(f"{folder}: " * bool(folder) + summary(tracks))
+    where, seconds = "there" if "" in parts else "in each folder there", time.perf_counter() - start
+    print(f"Wrote {arguments.output} in {seconds:.1f} s. Open report.html {where} to see it.")

@@ -1,5 +1,6 @@
 """What a run prints when it ends."""
 
+from collections.abc import Iterable
 from statistics import median
 from typing import TYPE_CHECKING
 
@@ -7,6 +8,16 @@ if TYPE_CHECKING:
     from cellweave.pipeline.result.tracks import Tracks
 
 _LISTED = 30
+
+
+def printable(text: str) -> str:
+    """A file's name or content may hold a terminal's control codes."""
+    return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
+
+
+def print_assumptions(lines: Iterable[str]) -> None:
+    for line in dict.fromkeys(lines):
+        print(printable(line))
 
 
 def summary(tracks: "Tracks") -> str:

@@ -8,6 +8,8 @@ from typing import Any
 def add_volume_arguments(parser: argparse.ArgumentParser, title: str) -> None:
     add = parser.add_argument_group(title).add_argument
     add("--sheet", type=Path, metavar="FILE", help="a table with one row a section: marker, thickness, ...")
+    what = "the stain of each section, or of all; join several channels with commas"
+    add("--markers", nargs="+", metavar="NAME", help=what)
     add("--thickness", type=float, metavar="SIZE", help="a section's thickness in micrometres")
     add("--pixel-size", type=float, metavar="SIZE", help="in micrometres (default: as in the run)")
     add("--no-align", dest="align", action="store_false", default=None, help="leave the sections as they lie")
@@ -21,5 +23,5 @@ def add_volume_arguments(parser: argparse.ArgumentParser, title: str) -> None:
 
 def volume_options(arguments: argparse.Namespace, *more: str) -> dict[str, Any]:
     """The keywords that were given."""
-    names = ("sheet", "thickness", "pixel_size", "align", "branches", *more)
+    names = ("sheet", "markers", "thickness", "pixel_size", "align", "branches", *more)
     return {name: value for name in names if (value := getattr(arguments, name)) is not None}

@@ -17,7 +17,7 @@ class Regions(NamedTuple):
     """Sums over each region, in order of label. Those of separate tiles add up: see `merge`."""
 
     label: np.ndarray
-    sums: np.ndarray  # geometry, then each channel's sum
+    sums: np.ndarray  # geometry, each channel's sum, then each channel's count of NaN pixels
     minima: np.ndarray  # z, y, x
     maxima: np.ndarray
     ndim: int
@@ -54,8 +54,10 @@ class Regions(NamedTuple):
 
     @property
     def intensity_mean(self) -> np.ndarray:
-        """(n, channels)."""
-        return self.sums[:, _GEOMETRY:] / self.sums[:, :1]
+        """(n, channels), over the pixels that are not NaN."""
+        totals, missing = np.hsplit(self.sums[:, _GEOMETRY:], 2)
+        counts = self.sums[:, :1] - missing
+        return totals / np.where(counts > 0, counts, np.nan)
 
 
 def measure(mask: np.ndarray, image: np.ndarray | None = None, origin: Sequence[int] = ()) -> Regions:
@@ -78,7 +80,7 @@ def measure(mask: np.ndarray, image: np.ndarray | None = None, origin: Sequence[
     row = 0
     while not parts or row < shape[0] * shape[1]:
         slots = np.zeros(1 << (2 * capacity).bit_length(), np.int32)
-        label, sums = np.empty(capacity, np.int64), np.empty((capacity, _GEOMETRY + channels))
+        label, sums = np.empty(capacity, np.int64), np.empty((capacity, _GEOMETRY + 2 * channels))
         minima, maxima = np.empty((2, capacity, 3))
         row, count = _scan(labels, pixels, corner, row, slots, label, sums, minima, maxima)
         parts.append(Regions(label[:count], sums[:count], minima[:count], maxima[:count], mask.ndim))
@@ -189,5 +191,13 @@ def _scan(
                 level = 0.0
                 for x in range(begin, end):
                     level += np.float64(values[np.uint64(x), channel])
+                if np.isnan(level):
+                    level = 0.0
+                    for x in range(begin, end):
+                        pixel = np.float64(values[np.uint64(x), channel])
+                        if np.isnan(pixel):
+                            total[_GEOMETRY + values.shape[1] + channel] += 1
+                        else:
+                            level += pixel  # type: ignore[assignment]
                 total[_GEOMETRY + channel] += level
     return depth * height, count

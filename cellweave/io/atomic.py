@@ -1,4 +1,4 @@
-"""Outputs that appear whole or not at all, and replace nothing but an earlier output of their kind."""
+"""Outputs that appear whole or not at all, and replace only what is still as Cellweave wrote it."""
 
 import json
 import os
@@ -9,13 +9,14 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from cellweave.errors import InputError
-from cellweave.io.paths import PathLike, is_litter
+from cellweave.io.paths import PathLike, file_digest, is_litter
 
-# Lists the files that we wrote in a folder, so that the user's own can be told apart.
+# Lists the files that we wrote in a folder, with their hashes, so that the user's work can be told apart.
 MANIFEST = ".cellweave"
 # Holds the finished sections and pairs, which outlive a run that failed.
 STORE = ".cellweave-store"
 _SCRATCH = ".cellweave-partial-"
+_CHANGED = "{} has changed since Cellweave wrote it, and would be lost: move it, or choose another output"
 
 
 def check_folder(path: PathLike, kind: str, inputs: Iterable[PathLike] = ()) -> set[str]:
@@ -32,13 +33,17 @@ def check_folder(path: PathLike, kind: str, inputs: Iterable[PathLike] = ()) -> 
         return set()
     ours = _manifest(folder, kind)
     replaced = {name.split("/")[0] for name in ours} & {entry.name for entry in folder.iterdir()}
-    for name in sorted(replaced):
-        for file in _files(folder / name):
-            if file.relative_to(folder).as_posix() not in ours and not is_litter(file.name):
-                raise InputError(f"{file} is not ours and would be lost: move it, or choose another output")
     for source in inputs:
         if any(Path(source).resolve().is_relative_to(folder.resolve() / name) for name in replaced):
             raise InputError(f"the output would replace the input {source}: choose another output")
+    for file in (file for name in sorted(replaced) for file in _files(folder / name)):
+        if is_litter(file.name):
+            continue
+        if (name := file.relative_to(folder).as_posix()) not in ours:
+            raise InputError(f"{file} is not ours and would be lost: move it, or choose another output")
+        # An early manifest has no hashes, but was written after its files.
+        if file_digest(file) != ours[name] if ours[name] else _modified(file) > _modified(folder / MANIFEST):
+            raise InputError(_CHANGED.format(file))
     return replaced
 
 
@@ -52,7 +57,7 @@ def output_folder(path: PathLike, kind: str, inputs: Iterable[PathLike] = ()) ->
         stage = scratch / "new"
         stage.mkdir()
         yield stage
-        files = sorted(file.relative_to(stage).as_posix() for file in _files(stage))
+        files = {file.relative_to(stage).as_posix(): file_digest(file) for file in sorted(_files(stage))}
         (stage / MANIFEST).write_text(json.dumps({"kind": kind, "files": files}))
         if folder.is_dir():
             _exchange(folder, check_folder(folder, kind, inputs) | {MANIFEST}, stage)
@@ -62,7 +67,7 @@ def output_folder(path: PathLike, kind: str, inputs: Iterable[PathLike] = ()) ->
 
 
 def check_file(path: PathLike, signature: str, inputs: Iterable[PathLike] = ()) -> None:
-    """Refuse to replace a file, unless `signature` near its start shows it to be an earlier output."""
+    """Refuse to replace a file, unless it is an unchanged earlier output with `signature` near its start."""
     file = Path(path)
     _check_writable(file.parent)
     if not file.exists():
@@ -75,6 +80,10 @@ def check_file(path: PathLike, signature: str, inputs: Iterable[PathLike] = ()) 
         start = stream.read(1 << 16)
     if start and signature.encode() not in start:
         raise InputError(f"{file} exists and is not an earlier output: choose another name")
+    if start and not _receipt(file).is_file():
+        raise InputError(f"{file} exists and may have been edited: delete it, or choose another output")
+    if start and _receipt(file).read_bytes() != file_digest(file).encode():
+        raise InputError(_CHANGED.format(file))
 
 
 @contextmanager
@@ -84,8 +93,20 @@ def output_file(path: PathLike, signature: str, inputs: Iterable[PathLike] = ())
     check_file(file, signature, inputs)
     with _scratch(file.parent) as scratch:
         yield scratch / file.name
+        check_file(file, signature)
         file.parent.mkdir(parents=True, exist_ok=True)
+        _receipt(scratch / file.name).write_text(file_digest(scratch / file.name))
         (scratch / file.name).replace(file)
+        _receipt(scratch / file.name).replace(_receipt(file))
+
+
+def _receipt(file: Path) -> Path:
+    """The hidden file that holds a lone output's hash."""
+    return file.with_name(f".{file.name}{MANIFEST}")
+
+
+def _modified(file: Path) -> int:
+    return file.stat().st_mtime_ns
 
 
 def _nearest_existing(folder: Path) -> Path:
@@ -113,11 +134,13 @@ def _files(entry: Path) -> Iterator[Path]:
     return (file for file in entry.rglob("*") if not file.is_dir()) if entry.is_dir() else iter([entry])
 
 
-def _manifest(folder: Path, kind: str) -> set[str]:
+def _manifest(folder: Path, kind: str) -> dict[str, str]:
+    """Each file's hash."""
     try:
         manifest = json.loads((folder / MANIFEST).read_bytes())
         if manifest["kind"] == kind:
-            return set(map(str, manifest["files"]))
+            files = manifest["files"]
+            return files if isinstance(files, dict) else dict.fromkeys(map(str, files), "")
     except (OSError, ValueError, KeyError, TypeError):
         pass
     raise InputError(f"{folder} is not empty and is not an earlier {kind} folder: choose a new or empty one")

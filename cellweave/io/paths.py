@@ -1,6 +1,8 @@
 """Which files an input names, in which order, and their hashes."""
 
+import glob
 import hashlib
+import locale
 import os
 import re
 import time
@@ -17,14 +19,18 @@ PathLike = str | os.PathLike[str]
 SUFFIXES = {
     "images": (".tif", ".tiff", ".btf", ".png", ".jpg", ".jpeg", ".bmp", ".npy", ".zarr"),
     "rois": (".zip", ".roi"),
-    "tables": (".csv", ".tsv", ".txt", ".xls", ".parquet", ".pq"),
+    "tables": (".csv", ".tsv", ".txt", ".xls", ".xlsx", ".parquet", ".pq", ".csv.gz", ".tsv.gz", ".txt.gz"),
 }
 _CLOCK_TICK = 2 * 10**9
 _DIGITS = re.compile(r"([0-9]+)")
+_CELLPOSE_SIDE = re.compile(r".+_(cp_output|outlines|flows|dP|cellprob)(_cp_masks)?")
 
 
 class Ordered(list[Path]):
-    """Files whose order is meant, whatever their names."""
+    """Files whose order is settled, whatever their names."""
+
+    how = "as given"
+    skipped: Sequence[Path] = ()  # what lay beside them
 
 
 def as_paths(inputs: Any) -> list[Path] | None:
@@ -39,8 +45,8 @@ def as_paths(inputs: Any) -> list[Path] | None:
 
 
 def is_litter(name: str) -> bool:
-    """Whether a file manager left this file behind."""
-    return name.startswith("._") or name.lower() in (".ds_store", "thumbs.db", "desktop.ini")
+    """Whether a file manager or a spreadsheet left this file behind."""
+    return name.startswith(("._", "~$")) or name.lower() in (".ds_store", "thumbs.db", "desktop.ini")
 
 
 def is_zarr(path: Path) -> bool:
@@ -50,7 +56,7 @@ def is_zarr(path: Path) -> bool:
 def kind_of(path: Path) -> str | None:
     if is_zarr(path):
         return "images"
-    return next((kind for kind, suffixes in SUFFIXES.items() if path.suffix.lower() in suffixes), None)
+    return next((kind for kind, suffixes in SUFFIXES.items() if path.name.lower().endswith(suffixes)), None)
 
 
 def natural_key(name: object) -> tuple[list[Any], str]:
@@ -59,23 +65,37 @@ def natural_key(name: object) -> tuple[list[Any], str]:
     return [int(part) if index % 2 else part for index, part in enumerate(parts)], str(name)
 
 
-def list_files(paths: Sequence[Path], kinds: Iterable[str] = SUFFIXES, *, masks: bool = True) -> list[Path]:
+def list_files(paths: Sequence[Path], kinds: Iterable[str] = SUFFIXES, *, masks: bool = True) -> Ordered:
     """The files of one kind that `paths` name, in frame order.
 
-    Where a folder holds images beside Cellpose's masks, `masks` says which of the two are meant.
+    Where images lie beside Cellpose's masks, `masks` says which of the two are meant.
     """
-    kinds, ordered = list(kinds), isinstance(paths, Ordered)
-    paths = [path for path in paths if not is_litter(path.name)]
+    kinds, files = list(kinds), Ordered()
+    if isinstance(paths, Ordered):
+        files.how, files.skipped = paths.how, paths.skipped
+    else:
+        given = [path for path in paths if not is_litter(path.name)]
+        paths = sorted(given, key=natural_key) if _is_alphabetical(given) else given
+        if paths != given:
+            files.how = "in natural order, as the list was alphabetical (a sheet keeps any order)"
+        if (expanded := [file for path in paths for file in _expand(path)]) != paths:
+            files.how, paths = "in natural order", expanded
+        if any(path.stem.endswith("_cp_masks") for path in paths):
+            kept = set(_apart_from_cellpose(paths, masks, listed=True))
+            files.skipped, paths = [p for p in paths if p not in kept], [p for p in paths if p in kept]
     if not paths:
         raise InputError("no input was given")
-    # A shell's * puts s10 before s2.
-    if not ordered and len({_DIGITS.sub("0", str(path)) for path in paths}) == 1:
-        paths = sorted(paths, key=natural_key)
-    files = []
     for path in paths:
         if not path.exists():
             raise InputError(f"{path} does not exist")
-        files += _folder_files(path, kinds, masks) if path.is_dir() and not is_zarr(path) else [path]
+        if path.is_dir() and not is_zarr(path):
+            entries = [
+                entry for entry in path.iterdir() if entry.name[0] != "." and not is_litter(entry.name)
+            ]
+            files += (chosen := _folder_files(path, entries, kinds, masks))
+            files.how, files.skipped = "in natural order", [*files.skipped, *sorted({*entries} - {*chosen})]
+        else:
+            files.append(path)
     for file in files:
         if kind_of(file) not in kinds:
             known = ", ".join(suffix for kind in kinds for suffix in SUFFIXES[kind])
@@ -85,12 +105,27 @@ def list_files(paths: Sequence[Path], kinds: Iterable[str] = SUFFIXES, *, masks:
     return files
 
 
-def _folder_files(folder: Path, kinds: list[str], masks: bool) -> list[Path]:
-    entries = [file for file in folder.iterdir() if not file.name.startswith(".")]
+def _is_alphabetical(paths: list[Path]) -> bool:
+    """Whether this is the order of a shell's *, which puts s10 before s2."""
+    names = [os.fsencode(path).decode(errors="replace").replace("\0", "") for path in paths]
+    return any(names == sorted(names, key=key) for key in (str, str.casefold, locale.strxfrm))
+
+
+def _expand(path: Path) -> list[Path]:
+    """Windows leaves * and ? to the program."""
+    if not {"*", "?"} & set(str(path)) or os.path.lexists(path):
+        return [path]
+    matches = map(Path, glob.glob(str(path).replace("[", "[[]")))  # noqa: PTH207
+    return sorted((match for match in matches if not is_litter(match.name)), key=natural_key) or [path]
+
+
+def _folder_files(folder: Path, entries: list[Path], kinds: list[str], masks: bool) -> list[Path]:
     visible = [file for file in entries if file.is_file() or is_zarr(file)]
     groups = {kind: [file for file in visible if kind_of(file) == kind] for kind in kinds}
     if groups.get("images"):
         groups["images"] = _apart_from_cellpose(groups["images"], masks)
+        if any(file.stem.endswith("_cp_masks") for file in groups["images"]):
+            groups["rois"] = [file for file in groups.get("rois", []) if not file.stem.endswith("_rois")]
     # Notes, and a lone file beside a series of another kind, are not frames.
     series = {
         kind: [file for file in files if file.suffix.lower() != ".txt"] for kind, files in groups.items()
@@ -115,9 +150,14 @@ def _folder_files(folder: Path, kinds: list[str], masks: bool) -> list[Path]:
     return files
 
 
-def _apart_from_cellpose(files: list[Path], masks: bool) -> list[Path]:
-    """Cellpose saves its masks, and pictures of them, beside the images."""
-    files = [file for file in files if not file.stem.endswith(("_cp_output", "_outlines", "_flows", "_dP"))]
+def _apart_from_cellpose(files: list[Path], masks: bool, listed: bool = False) -> list[Path]:
+    """Cellpose saves its masks, its flows and pictures of them beside the images."""
+    files = [file for file in files if not _CELLPOSE_SIDE.fullmatch(file.stem)]
+    if listed:
+        stems = {file.stem for file in files}
+        twins = {stem for stem in stems if f"{stem}_cp_masks" in stems}
+        unwanted = twins if masks else {f"{stem}_cp_masks" for stem in twins}
+        return [file for file in files if file.stem not in unwanted]
     saved = [file for file in files if file.stem.endswith("_masks")]
     sessions = [file for file in files if file.name.endswith("_seg.npy")]
     if masks:

@@ -2,6 +2,8 @@
 
 import json
 import math
+from collections.abc import Iterable
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
@@ -11,17 +13,54 @@ import pandas as pd
 from cellweave._runtime import thread_map
 from cellweave._version import __version__
 from cellweave.errors import InputError, check_format, reading
-from cellweave.io.tables.columns import numbers, plain_name
-from cellweave.io.tables.files import read_table, write_table
+from cellweave.io.atomic import check_folder, output_folder
+from cellweave.io.paths import PathLike
+from cellweave.io.tables.columns import numbers
+from cellweave.io.tables.files import Spellings, open_table, write_table
+from cellweave.io.tables.names import RESERVED, plain_name
 
 FORMAT_VERSION = 1
+GROUPS = "groups.csv"
 LINK_COLUMNS = ["source_frame", "source_label", "target_frame", "target_label", "probability"]
 
 
-def write_result(
-    folder: Path, tables: dict[str, pd.DataFrame], run: dict[str, Any], threads: int | None
+def result_folder(folder: PathLike, run: dict[str, Any]) -> AbstractContextManager[Path]:
+    """The `output_folder` for the result of this run."""
+    inputs = [file["path"] for file in run.get("inputs", []) + run.get("images", [])]
+    inputs += [run["sheet_file"]] if "sheet_file" in run else []
+    check_result_folder(folder, inputs, run.get("corrections", []))
+    return output_folder(folder, "result", inputs)
+
+
+def check_result_folder(
+    folder: PathLike, inputs: Iterable[PathLike] = (), corrections: Iterable[dict[str, Any]] = ()
 ) -> None:
-    list(thread_map(lambda name: write_table(tables[name], folder / f"{name}.csv"), tables, threads))
+    """`check_folder` for a result, which must also have a verdict on every link that was corrected there."""
+
+    def ends(links: Iterable[dict[str, Any]]) -> set[tuple[int, ...]]:
+        return {tuple(link[name] for name in LINK_COLUMNS[:4]) for link in links}
+
+    if "run.json" not in check_folder(folder, "result", inputs):
+        return
+    if lost := ends(read_run(Path(folder)).get("corrections", [])) - ends(corrections):
+        raise InputError(
+            f"{folder} holds {len(lost):,} corrections, which would be lost: choose another output"
+        )
+
+
+def write_result(
+    folder: Path,
+    tables: dict[str, pd.DataFrame],
+    run: dict[str, Any],
+    threads: int | None,
+    spellings: Spellings | None = None,
+) -> None:
+    """`spellings` are those of the cells."""
+
+    def write(name: str) -> None:
+        write_table(tables[name], folder / f"{name}.csv", spellings if name == "cells" else None)
+
+    list(thread_map(write, tables, threads))
     record = {"format_version": FORMAT_VERSION, "cellweave_version": __version__} | _plain(run)
     (folder / "run.json").write_text(json.dumps(record, indent=1) + "\n")
 
@@ -41,6 +80,8 @@ def _plain(value: Any) -> Any:
 
 def read_run(folder: Path) -> dict[str, Any]:
     path = folder / "run.json"
+    if not path.is_file() and (folder / GROUPS).is_file():
+        raise InputError(f"{folder} holds one result for each position or well: name a folder inside it")
     if not path.is_file():
         raise InputError(f"{folder} is not a result folder: it has no run.json")
     with reading(path, "the record of a run"):
@@ -49,19 +90,20 @@ def read_run(folder: Path) -> dict[str, Any]:
     return run
 
 
-def read_result(folder: Path) -> tuple[pd.DataFrame, pd.DataFrame, dict[str, Any]]:
-    """The cells, the links and the record of the run."""
+def read_result(folder: Path) -> tuple[pd.DataFrame, pd.DataFrame, dict[str, Any], Spellings]:
+    """The cells, the links, the record of the run, and how the cells' other columns were spelled."""
     run, path, links = read_run(folder), folder / "cells.csv", folder / "links.csv"
     if not path.exists():
         raise InputError(f"{folder} has no cells.csv: name the folder that `sections` or `timelapse` wrote")
-    cells, table = thread_map(read_table, (path, links))
+    read, table = thread_map(lambda file: open_table(file, file), (path, links))
+    cells = read.values
     for name in ("frame", "label", "y", "x", "area"):
         if name not in cells:
             raise InputError(f"{path} has no column {name!r}")
     for name in cells.columns.intersection(["frame", "label", "z", "y", "x"]):
         cells[name] = numbers(cells, name, path, whole=name in ("frame", "label"))
     cells["area"] = np.nan if cells["area"].isna().all() else numbers(cells, "area", path)
-    return cells, link_table(table, links), run
+    return cells, link_table(table.values, links), run, read.spelled(skip=RESERVED)
 
 
 def link_table(table: pd.DataFrame, where: object) -> pd.DataFrame:

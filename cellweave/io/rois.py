@@ -1,27 +1,24 @@
 """ImageJ ROI sets."""
 
-import struct
+import io
+import re
 import zipfile
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
-from roifile import ROI_TYPE, ImagejRoi
+from roifile import ROI_OPTIONS, ROI_SUBTYPE, ROI_TYPE, ImagejRoi
 
 from cellweave.errors import InputError, reading
 from cellweave.io import limits
+from cellweave.io.notes import listed, unused
+from cellweave.io.outlines import Outline, paint_outlines
 from cellweave.io.paths import is_litter
 
-_HEADER = struct.Struct(">4shBxhh4xH18xi10xH4xii")
-_SUBPIXEL = 128
-_POLYGONS = {ROI_TYPE.POLYGON.value, ROI_TYPE.FREEHAND.value, ROI_TYPE.TRACED.value}
-_LINES = (ROI_TYPE.LINE, ROI_TYPE.POLYLINE, ROI_TYPE.FREELINE, ROI_TYPE.ANGLE)
-
-
-class Outline(NamedTuple):
-    rings: list[np.ndarray]  # of (x, y) vertices; several if the ROI has pieces or holes
-    position: int  # the slice or frame that ImageJ noted, from 1; 0 if none
+_LINES = {ROI_TYPE.LINE, ROI_TYPE.POLYLINE, ROI_TYPE.FREELINE, ROI_TYPE.ANGLE}
+_OVERLAYS = {ROI_SUBTYPE.TEXT, ROI_SUBTYPE.IMAGE}
+# The ROI Manager names a ROI in a stack by its slice, y and x.
+_SLICE_IN_NAME = re.compile(r"(\d{4,6})-\d{4,6}-\d{4,6}(-\d+)?\.roi")
+_VERTICES = 128  # of a curve
 
 
 class RoiSets:
@@ -36,7 +33,9 @@ class RoiSets:
                 f"{single[0]} holds one ROI, not a section: save each section's ROIs as one .zip"
             )
         self.paths = paths
-        self._stacked = _by_position(read_outlines(paths[0]), paths[0]) if len(paths) == 1 else []
+        self._annotations: dict[Path, list[str]] = {}
+        self._flattened: set[Path] = set()
+        self._stacked = self._split(self._read(paths[0])) if len(paths) == 1 else []
 
     def __len__(self) -> int:
         return len(self._stacked or self.paths)
@@ -45,7 +44,43 @@ class RoiSets:
         return f"{self.paths[0]}, frame {index}" if self._stacked else str(self.paths[index])
 
     def outlines(self, index: int) -> list[Outline]:
-        return self._stacked[index] if self._stacked else read_outlines(self.paths[index])
+        if self._stacked:
+            return self._stacked[index]
+        outlines = self._read(path := self.paths[index])
+        if len({outline.time for outline in outlines} - {0}) > 1:
+            raise InputError(
+                f"{path} holds ROIs of several time points, so it is not one frame: give it alone"
+            )
+        self._note_slices(outlines, path)
+        return outlines
+
+    def notes(self) -> list[str]:
+        """What was passed over in the sets that have been read."""
+        names = [f"{name} in {path.name}" for path in self.paths for name in self._annotations.get(path, [])]
+        lines = unused("lines, arrows and text", names)
+        if flattened := [path.name for path in self.paths if path in self._flattened]:
+            lines.append(f"Order: ROIs on several slices were taken as one frame in {listed(flattened)}.")
+        return lines
+
+    def _read(self, path: Path) -> list[Outline]:
+        outlines, self._annotations[path] = read_outlines(path)
+        return outlines
+
+    def _note_slices(self, outlines: list[Outline], path: Path) -> None:
+        if len({outline.slice for outline in outlines} - {0}) > 1:
+            self._flattened.add(path)
+
+    def _split(self, outlines: list[Outline]) -> list[list[Outline]]:
+        """By time point, or by slice if there is only one."""
+        timed = len({outline.time for outline in outlines} - {0}) > 1
+        positions = [max(outline.time if timed else outline.slice, 1) for outline in outlines]
+        limits.check_limit(self.paths[0], "frames", max(positions, default=1), limits.FRAMES)
+        frames: list[list[Outline]] = [[] for _ in range(max(positions, default=1))]
+        for outline, position in zip(outlines, positions, strict=True):
+            frames[position - 1].append(outline)
+        for frame in frames:
+            self._note_slices(frame, self.paths[0])
+        return frames
 
 
 class RoiMasks(RoiSets):
@@ -66,22 +101,28 @@ class RoiMasks(RoiSets):
         return paint_outlines(self.outlines(index), self._shape)
 
 
-def _by_position(outlines: list[Outline], path: Path) -> list[list[Outline]]:
-    last = max((outline.position for outline in outlines), default=1)
-    limits.check_limit(path, "frames", last, limits.FRAMES)
-    frames: list[list[Outline]] = [[] for _ in range(max(last, 1))]
-    for outline in outlines:
-        frames[max(outline.position, 1) - 1].append(outline)
-    return frames
+def read_outlines(path: Path) -> tuple[list[Outline], list[str]]:
+    """The cells of a .zip or .roi file in stored order, and the names of its annotations."""
+    outlines, annotations = [], []
+    for name, data in _entries(path):
+        try:
+            roi = ImagejRoi.frombytes(data)
+            if roi.roitype in _LINES or roi.subtype in _OVERLAYS:
+                annotations.append(name)
+            else:
+                outlines += _outlines(roi, name)
+        except Exception as error:
+            raise InputError(f"{path}, ROI {name!r} cannot be read as a cell: {str(error)[:200]}") from error
+    return outlines, annotations
 
 
-def read_outlines(path: Path) -> list[Outline]:
-    """The ROIs of a .zip or .roi file, in stored order. Each point of a multi-point ROI counts as one."""
+def _entries(path: Path) -> list[tuple[str, bytes]]:
     with reading(path, "an ImageJ ROI set"):
         if path.suffix.lower() == ".roi":
             limits.check_limit(path, "bytes", path.stat().st_size, limits.ROI_BYTES)
-            return _decode(path.read_bytes(), path, path.name)
-        with zipfile.ZipFile(path) as archive:
+            return [(path.name, path.read_bytes())]
+        limits.check_limit(path, "bytes of ROIs", path.stat().st_size, limits.ROI_SET_BYTES)
+        with zipfile.ZipFile(io.BytesIO(path.read_bytes())) as archive:
             entries = [
                 entry for entry in archive.infolist() if not is_litter(entry.filename.rpartition("/")[2])
             ]
@@ -91,118 +132,47 @@ def read_outlines(path: Path) -> list[Outline]:
             sizes = [entry.file_size for entry in rois]
             limits.check_limit(path, "bytes in one ROI", max(sizes, default=0), limits.ROI_BYTES)
             limits.check_limit(path, "bytes of ROIs", sum(sizes), limits.ROI_SET_BYTES)
-            outlines = []
-            for entry in rois:
-                with archive.open(entry) as stream:
-                    outlines += _decode(stream.read(entry.file_size), path, entry.filename)
-            return outlines
+            return [(entry.filename, archive.open(entry).read(entry.file_size)) for entry in rois]
 
 
-def _decode(data: bytes, path: Path, name: str) -> list[Outline]:
-    try:
-        return _decode_polygon(data) or _decode_any(data)
-    except Exception as error:
-        raise InputError(f"{path}, ROI {name!r} cannot be read as a cell: {str(error)[:200]}") from error
-
-
-def _position(position: int, depth: int, time: int) -> int:
-    return time if time > 1 else position or depth or time
-
-
-def _decode_polygon(data: bytes) -> list[Outline]:
-    """Nearly every ROI is a plain polygon, and roifile takes five times as long to build its full record."""
-    magic, version, kind, top, left, count, composite, options, position, more = _HEADER.unpack_from(data)
-    # A negative corner may be a position past 32,767, which roifile knows how to read.
-    if magic != b"Iout" or kind not in _POLYGONS or composite or not count or min(top, left) < 0:
-        return []
-    if options & _SUBPIXEL and version >= 222:
-        vertices = np.frombuffer(data, ">f4", 2 * count, _HEADER.size + 4 * count).reshape(2, count).T
-    else:
-        vertices = np.frombuffer(data, ">u2", 2 * count, _HEADER.size).reshape(2, count).T + np.array(
-            [left, top]
-        )
-    depth, time = struct.unpack_from(">ii", data, more + 8) if 0 < more <= len(data) - 16 else (0, 0)
-    return [Outline([vertices], _position(position, depth, time))]
-
-
-def _decode_any(data: bytes) -> list[Outline]:
-    roi = ImagejRoi.frombytes(data)
-    position = _position(roi.position, roi.z_position, roi.t_position)
-    if roi.roitype in _LINES:
-        raise ValueError("it is a line")
-    rings = [_oval(roi)] if roi.roitype == ROI_TYPE.OVAL else roi.coordinates(multi=True)
-    if not len(rings) or not all(len(ring) for ring in rings):
+def _outlines(roi: ImagejRoi, name: str) -> list[Outline]:
+    """One outline, or one for each point of a multi-point ROI."""
+    noted = roi.z_position or max(roi.position, 0)
+    if not noted and not roi.t_position and (named := _SLICE_IN_NAME.fullmatch(name)):
+        noted = int(named[1])
+    if roi.roitype in (ROI_TYPE.OVAL, ROI_TYPE.RECT) and not roi.composite:
+        return [Outline([_rounded_box(roi)], noted, roi.t_position)]
+    rings = list(roi.coordinates(multi=True))
+    if not rings or not all(map(len, rings)):
         raise ValueError("it has no points")
     if roi.roitype == ROI_TYPE.POINT:
-        return [Outline([point[None]], position) for point in rings[0]]
-    return [Outline(list(rings), position)]
+        slices = [0] * len(rings[0]) if roi.counter_positions is None else roi.counter_positions.tolist()
+        points = zip(rings[0], slices, strict=True)
+        return [Outline([point[None]], own or noted, roi.t_position) for point, own in points]
+    if ROI_OPTIONS.SPLINE_FIT in roi.options and len(rings[0]) > 2:
+        rings = [_spline(rings[0])]
+    return [Outline(rings, noted, roi.t_position)]
 
 
-def _oval(roi: ImagejRoi) -> np.ndarray:
-    box = (roi.xd, roi.yd, roi.widthd, roi.heightd)
-    left, top, width, height = (
-        box if roi.widthd else (roi.left, roi.top, roi.right - roi.left, roi.bottom - roi.top)
-    )
-    angles = np.linspace(0, 2 * np.pi, 128, endpoint=False)
-    return np.column_stack([left + width / 2 * (1 + np.cos(angles)), top + height / 2 * (1 + np.sin(angles))])
+def _rounded_box(roi: ImagejRoi) -> np.ndarray:
+    """A rectangle whose corners are quarters of an ellipse. An oval is all corners."""
+    # Past 60,000 pixels, only the fractional fields hold the box.
+    whole = (roi.left, roi.top, roi.right - roi.left, roi.bottom - roi.top)
+    corner, size = np.reshape((roi.xd, roi.yd, roi.widthd, roi.heightd) if roi.widthd else whole, (2, 2))
+    radii = (size if roi.roitype == ROI_TYPE.OVAL else np.minimum(size, roi.rounded_rect_arc_size)) / 2
+    sides = np.array([[1, 1], [-1, 1], [-1, -1], [1, -1]])
+    centres = corner + size / 2 + sides * (size / 2 - radii)
+    if not radii.any():
+        return centres
+    angles = (np.arange(4)[:, None] + np.linspace(0, 1, _VERTICES // 4 + 1)) * np.pi / 2
+    return (centres[:, None] + radii * np.stack([np.cos(angles), np.sin(angles)], axis=-1)).reshape(-1, 2)
 
 
-def measure_outlines(outlines: list[Outline], where: object) -> pd.DataFrame:
-    """Label, centroid and area of each outline, in ImageJ's coordinates (pixel centres at halves)."""
-    rings = [ring for outline in outlines for ring in outline.rings]
-    if not rings:
-        return pd.DataFrame({"label": np.empty(0, np.int64), "y": [], "x": [], "area": []})
-    lengths = np.array([len(ring) for ring in rings])
-    starts = np.cumsum(lengths) - lengths
-    owner = np.repeat(np.arange(len(outlines)), [len(outline.rings) for outline in outlines])
-    vertices = np.concatenate(rings, dtype=np.float64)
-    finite = np.logical_and.reduceat(np.isfinite(vertices).all(axis=1), starts)
-    if not finite.all():
-        raise InputError(f"{where}, ROI {owner[finite.argmin()] + 1}: a coordinate is NaN or infinite")
-    following = np.arange(1, len(vertices) + 1)
-    following[starts + lengths - 1] = starts
-    after = vertices[following]
-    cross = vertices[:, 0] * after[:, 1] - after[:, 0] * vertices[:, 1]
-    ring_area = np.add.reduceat(cross, starts) / 2
-    sign = np.sign(ring_area) * (np.concatenate([_fill_signs(outline) for outline in outlines]))
-    moments = np.add.reduceat((vertices + after) * cross[:, None], starts) / 6 * sign[:, None]
-    area = np.bincount(owner, ring_area * sign)
-    middle = np.add.reduceat(vertices, starts)
-    columns = {"label": np.arange(1, len(outlines) + 1)}
-    for name, axis in (("y", 1), ("x", 0)):
-        mean = np.bincount(owner, middle[:, axis]) / np.bincount(owner, lengths)
-        columns[name] = np.divide(np.bincount(owner, moments[:, axis]), area, out=mean, where=area > 1e-6)
-    # Points have no size. Among real outlines, a degenerate one counts as a pixel.
-    columns["area"] = np.where(area > 1e-6, area, 1.0 if (area > 1e-6).any() else np.nan)
-    return pd.DataFrame(columns)
+def _spline(nodes: np.ndarray) -> np.ndarray:
+    """ImageJ stores only the nodes. Its closed cubic spline advances by the root of each side's length."""
+    from scipy.interpolate import CubicSpline
 
-
-def _fill_signs(outline: Outline) -> list[int]:
-    """-1 for each ring that is a hole, which is one inside an odd number of others, else 1."""
-    if len(outline.rings) == 1:
-        return [1]
-    from skimage.measure import points_in_poly
-
-    probes = np.array([ring[:2].mean(axis=0) for ring in outline.rings])
-    depth = np.zeros(len(probes), int)
-    for index, ring in enumerate(outline.rings):
-        depth += points_in_poly(probes, ring) & (np.arange(len(probes)) != index)
-    return (1 - 2 * (depth % 2)).tolist()
-
-
-def paint_outlines(outlines: list[Outline], shape: tuple[int, ...]) -> np.ndarray:
-    """A label image in which outline k has label k + 1. Where outlines overlap, the later one shows."""
-    from skimage.measure import grid_points_in_poly
-
-    mask = np.zeros(shape, np.uint32)
-    for label, outline in enumerate(outlines, 1):
-        rings = [ring[:, ::-1] - 0.5 for ring in outline.rings]
-        vertices = np.concatenate(rings)
-        low = np.clip(np.floor(vertices.min(axis=0)), 0, shape).astype(int)
-        high = np.clip(np.ceil(vertices.max(axis=0)) + 1, 0, shape).astype(int)
-        window = mask[low[0] : high[0], low[1] : high[1]]
-        inside = np.zeros(window.shape, bool)
-        for ring in rings:
-            inside ^= grid_points_in_poly(window.shape, ring - low)
-        window[inside] = label
-    return mask
+    closed = np.vstack([nodes, nodes[:1]]).astype(np.float64)
+    knots = np.append(0, np.sqrt(np.hypot(*np.diff(closed, axis=0).T)).clip(1e-3).cumsum())
+    steps = np.linspace(0, knots[-1], max(_VERTICES, 2 * len(nodes)), endpoint=False)
+    return CubicSpline(knots, closed, bc_type="periodic")(steps)

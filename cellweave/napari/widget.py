@@ -36,7 +36,7 @@ from cellweave.pipeline.linking.linker import link_sections, link_timelapse
 from cellweave.pipeline.result.tracks import Tracks
 from cellweave.pipeline.review.corrections import changes
 
-_MODES: dict[str, Callable[..., Tracks]] = {"Serial sections": link_sections, "Time-lapse": link_timelapse}
+_MODES: dict[str, Callable[..., Any]] = {"Serial sections": link_sections, "Time-lapse": link_timelapse}
 _MARKS = "link under review"
 _SOURCE, _TARGET, _OTHER = "#4da3ff", "#ff9d3b", "#bbbbbb"
 

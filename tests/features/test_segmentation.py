@@ -59,7 +59,7 @@ def test_command_keeps_order_depth_and_voxel_size(tmp_path, capsys, monkeypatch)
     assert main(["segment", *map(str, paths), "-o", str(tmp_path / "masks")]) == 0
     assert "weight-free" in capsys.readouterr().out
     masks = open_masks(tmp_path / "masks")
-    assert masks.spacing == (1.0, 0.5, 0.5)
+    assert masks.calibration(0).spacing(3) == (1.0, 0.5, 0.5)
     for frame in (0, 1):
         assert found_share(masks[frame], simulation.points[simulation.rows(frame)] / [2, 1, 1]) > 0.85
 

@@ -1,3 +1,6 @@
+import json
+import os
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -14,7 +17,7 @@ def write(folder, files, kind="result", inputs=()):
 
 
 def content(folder):
-    files = (file for file in folder.rglob("*") if file.is_file() and file.name != MANIFEST)
+    files = (file for file in folder.rglob("*") if file.is_file() and not file.name.endswith(MANIFEST))
     return {file.relative_to(folder).as_posix(): file.read_text() for file in files}
 
 
@@ -90,3 +93,48 @@ def test_a_file_replaces_only_its_own_kind(tmp_path):
     with pytest.raises(InputError, match="not an earlier output"), output_file(tmp_path / "a", "other"):
         pass
     assert content(tmp_path) == {"a": "ours 2"}
+
+
+@pytest.mark.parametrize("name", ["a", "sub/x"])
+def test_a_file_that_was_edited_is_not_replaced(tmp_path, name):
+    write(tmp_path, {"a": "1", "sub/x": "1", "gone": "1"})
+    (tmp_path / "gone").unlink()
+    (tmp_path / name).write_text("2")
+    with pytest.raises(InputError, match=f"{name} has changed since"):
+        write(tmp_path, {"a": "3"})
+    assert content(tmp_path)[name] == "2"
+    (tmp_path / name).write_text("1")
+    write(tmp_path, {"a": "3"})
+    assert content(tmp_path) == {"a": "3"}
+
+
+def test_a_manifest_without_hashes_goes_by_its_time(tmp_path):
+    (tmp_path / "a").write_text("1")
+    (tmp_path / MANIFEST).write_text(json.dumps({"kind": "result", "files": ["a"]}))
+    os.utime(tmp_path / MANIFEST, (100, 100))
+    with pytest.raises(InputError, match="has changed since"):
+        write(tmp_path, {"a": "2"})
+    os.utime(tmp_path / "a", (99, 99))
+    write(tmp_path, {"a": "2"})
+    assert content(tmp_path) == {"a": "2"}
+
+
+def test_a_lone_file_that_was_edited_or_copied_is_not_replaced(tmp_path):
+    with output_file(tmp_path / "a", "ours") as stage:
+        stage.write_text("ours")
+    for name, message in ("a", "has changed since"), ("b", "may have been edited"):
+        (tmp_path / name).write_text("ours, marked")
+        with pytest.raises(InputError, match=message), output_file(tmp_path / name, "ours"):
+            pass
+    assert content(tmp_path) == {"a": "ours, marked", "b": "ours, marked"}
+
+
+def test_corrections_are_replaced_only_by_a_result_that_has_them(tracks, tmp_path):
+    link = {"source_frame": 0, "source_label": 5, "target_frame": 1, "target_label": 9}
+    corrected = replace(tracks, run=tracks.run | {"corrections": [link | {"action": "forbid"}]})
+    corrected.save(tmp_path / "out")
+    with pytest.raises(InputError, match="holds 1 corrections"):
+        tracks.save(tmp_path / "out")
+    corrected.run["corrections"][0]["action"] = "force"
+    corrected.save(tmp_path / "out")
+    assert '"force"' in (tmp_path / "out/run.json").read_text()

@@ -79,11 +79,15 @@ def test_folders_are_read_in_natural_order_without_their_litter(tmp_path, masks,
     assert frames.cells(0).iloc[:, 4].tolist() == ([105, 109] if "_" in pattern else [5, 9])
 
 
-def test_listed_files_keep_their_order_unless_only_numbers_differ(tmp_path, masks):
+def test_listed_files_keep_their_order_unless_it_is_alphabetical(tmp_path, masks):
     for name in ("b", "a", "s10", "s2"):
         tifffile.imwrite(tmp_path / f"{name}.tif", masks[0])
     assert open_images([tmp_path / "b.tif", tmp_path / "a.tif"]).names == ["b", "a"]
-    assert open_images([tmp_path / "s10.tif", tmp_path / "s2.tif"]).names == ["s2", "s10"]
+    by_hand = ["s10", "a", "s2"]
+    assert open_images([tmp_path / f"{name}.tif" for name in by_hand]).names == by_hand
+    by_shell = open_images(sorted(tmp_path.iterdir()))
+    assert by_shell.names == ["a", "b", "s2", "s10"] and "alphabetical" in by_shell.notes("Order")[0]
+    assert open_images(tmp_path / "s*.tif").names == ["s2", "s10"]
 
 
 @pytest.mark.parametrize(
@@ -232,3 +236,53 @@ def test_a_truncated_stack_is_refused_or_read_whole(tmp_path, masks, name):
             assert "cut.tif" in str(error)
         else:
             np.testing.assert_array_equal(read, masks)
+
+
+@pytest.mark.parametrize(("background", "cell"), [(255, 0), (1, 0), (1, 2), (2, 1), (128, 255)])
+def test_either_of_two_values_may_be_the_background(masks, background, cell):
+    masks[2] = 0
+    frames = open_frames(np.where(masks > 0, cell, background).astype(np.uint8))
+    assert [frame.cells["area"].tolist() for frame in frames][1:4] == [[48, 30], [], [12, 24, 20, 30]]
+    assert f"{background} is the background" in " ".join(frames.assumptions())
+
+
+def test_packed_white_cells_are_not_taken_for_a_background():
+    packed = np.full((2, 40, 40), 255, np.uint8)
+    packed[:, 10::10], packed[:, :, 10::10] = 0, 0
+    assert len(open_frames(packed).cells(0)) == 16
+
+
+def test_classes_of_pixels_are_refused():
+    classes = np.tile(np.pad(np.pad([[1]], 1, constant_values=2), 2), (2, 6, 6))
+    with pytest.raises(InputError, match="2 values in 72 patches"):
+        open_frames(classes).table()
+
+
+def test_cellposes_side_files_are_no_frames(tmp_path, masks):
+    for index, mask in enumerate(masks):
+        tifffile.imwrite(tmp_path / f"t{index}_cp_masks.tif", mask)
+        for side in ("", "_dP_cp_masks", "_flows_cp_masks", "_cellprob_cp_masks", "_outlines_cp_masks"):
+            tifffile.imwrite(tmp_path / f"t{index}{side}.tif", mask + 0.5)
+        (tmp_path / f"t{index}_rois.zip").touch()
+    for inputs in (tmp_path, sorted(tmp_path.glob("*.tif"))):
+        frames = open_frames(inputs, images=inputs)
+        assert frames.cells(0)["intensity"].tolist() == [5.5, 9.5] and len(frames) == 5
+        assert any(line.startswith("Unused files") for line in frames.assumptions())
+
+
+@pytest.mark.parametrize("count", [3, 5])
+def test_time_on_an_unnamed_last_axis_is_named(tmp_path, masks, count):
+    tifffile.imwrite(tmp_path / "a.tif", np.moveaxis(masks[:count], 0, -1))
+    for inputs in (tmp_path / "a.tif", np.moveaxis(masks[:count], 0, -1)):
+        with pytest.raises(InputError, match=r"last.* time"):
+            open_frames(inputs).table()
+
+
+def test_a_long_movie_of_a_narrow_channel_is_read(masks):
+    assert len(open_frames(np.tile(masks[0, :, 2:13], (60, 1, 1)))) == 60
+
+
+def test_a_mean_skips_nan_pixels(masks):
+    image = np.where(masks == 3, np.nan, masks).astype(np.float32)
+    image[:, ::2, ::3] = np.nan
+    np.testing.assert_array_equal(open_frames(masks, images=image).cells(3)["intensity"], [1, 2, np.nan, 9])

@@ -3,13 +3,9 @@ import zipfile
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
-from hypothesis.extra.numpy import arrays
-from roifile import ROI_TYPE, ImagejRoi, roiwrite
+from roifile import ROI_OPTIONS, ROI_SUBTYPE, ROI_TYPE, ImagejRoi, roiwrite
 
 from cellweave.errors import InputError
-from cellweave.io.rois import _decode_any, _decode_polygon
 from cellweave.pipeline.inputs.opening import open_frames
 
 
@@ -53,18 +49,6 @@ def test_one_set_for_a_stack_with_images(tmp_path, masks):
     np.testing.assert_array_equal(frames[0].mask > 0, masks[0] > 0)
 
 
-@given(
-    arrays(np.int32, (5, 2), elements=st.integers(-40, 50_000)), st.sampled_from([0, 0.25]), st.integers(0, 3)
-)
-def test_polygons_decode_as_roifile_decodes_them(points, shift, frame):
-    data = ImagejRoi.frompoints(points + shift if shift else points, t=frame).tobytes()
-    (expected,) = _decode_any(data)
-    for outline in _decode_polygon(data):
-        np.testing.assert_array_equal(outline.rings, expected.rings)
-        assert outline.position == expected.position == frame + 1
-    assert _decode_polygon(data) or points.min(0).max() > 32_767 or points.min() < 0
-
-
 def test_damaged_sets_are_named(tmp_path):
     roiwrite(tmp_path / "set.zip", [box(0, 0, 2, 2)])
     (tmp_path / "cut.zip").write_bytes((tmp_path / "set.zip").read_bytes()[:-30])
@@ -82,3 +66,50 @@ def test_real_outlines_agree_with_imagejs_own_measurements(shared):
     results = pd.read_csv(folder / "Results_1.csv")
     assert np.median(np.hypot(cells["y"] - results["Y"], cells["x"] - results["X"])) < 0.3
     assert np.median(np.abs(cells["area"] / results["Area"] - 1)) < 0.02
+
+
+def counts(frames):
+    return [len(frame.cells) for frame in frames]
+
+
+def test_hyperstack_positions(tmp_path):
+    rois = [box(0, 0, 2, 2, z=1, t=time) for time in (0, 0, 2)]
+    roiwrite(tmp_path / "time.zip", rois, name=list("abc"))
+    roiwrite(tmp_path / "depth.zip", [box(0, 0, 2, 2, z=z, t=3) for z in (0, 1, 1)], name=list("abc"))
+    roiwrite(tmp_path / "named.zip", [box(0, 0, 2, 2)] * 2, name=["0001-0001-0001", "0003-0001-0001"])
+    found = [counts(open_frames(tmp_path / f"{name}.zip")) for name in ("time", "depth", "named")]
+    assert found == [[2, 0, 1], [1, 2], [1, 0, 1]]
+    with pytest.raises(InputError, match="several time points"):
+        open_frames([tmp_path / "depth.zip", tmp_path / "time.zip"]).table()
+
+
+def test_each_point_keeps_its_slice(tmp_path):
+    roi = ImagejRoi.frompoints([[1, 2], [3, 4], [5, 6]])
+    roi.roitype, roi.counters = ROI_TYPE.POINT, np.zeros(3, np.uint8)
+    roi.counter_positions = np.uint32([2, 1, 2])
+    roi.tofile(tmp_path / "points.roi")
+    assert open_frames(tmp_path / "points.roi").table()[["frame", "x"]].to_numpy().tolist() == [
+        [0, 3],
+        [1, 1],
+        [1, 5],
+    ]
+
+
+def test_curves_far_rectangles_and_annotations(tmp_path):
+    angles = np.arange(6) * np.pi / 3
+    spline = ImagejRoi.frompoints(50 + 20 * np.column_stack([np.cos(angles), np.sin(angles)]))
+    spline.options |= ROI_OPTIONS.SPLINE_FIT
+    far = {"xd": 70_000.0, "yd": 10.0, "widthd": 20.0, "heightd": 10.0}
+    rois = [
+        ImagejRoi(roitype=ROI_TYPE.LINE, subtype=ROI_SUBTYPE.ARROW, x2=9.0),
+        spline,
+        ImagejRoi(roitype=ROI_TYPE.RECT, subtype=ROI_SUBTYPE.TEXT, version=228, right=9, bottom=9, text="a"),
+        ImagejRoi(roitype=ROI_TYPE.RECT, right=30, bottom=20, rounded_rect_arc_size=10),
+        ImagejRoi(roitype=ROI_TYPE.RECT, left=40_000, right=40_010, bottom=4),
+        ImagejRoi(roitype=ROI_TYPE.RECT, version=228, options=ROI_OPTIONS.SUB_PIXEL_RESOLUTION, **far),
+    ]
+    roiwrite(tmp_path / "set.zip", rois, name=["arrow", "a", "note", "b", "c", "d"])
+    frames = open_frames(tmp_path / "set.zip")
+    expected = [[50, 400 * np.pi], [15, 500 + 25 * np.pi], [40_005, 40], [70_010, 200]]
+    np.testing.assert_allclose(frames.table()[["x", "area"]], expected, rtol=5e-3)
+    assert "arrow.roi in set.zip, note.roi in set.zip" in frames.assumptions()[0]

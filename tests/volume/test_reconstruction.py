@@ -11,6 +11,7 @@ from cellweave.evaluation.tissue import simulate_tissue
 from cellweave.pipeline.volume.reconstruction import FLAGS, reconstruct
 
 LINKS = [(0, 1, 1, 2), (1, 2, 2, 1), (0, 2, 2, 2)]
+MARKERS = ["CD3", "CD3", "CD8"]
 
 
 @pytest.fixture
@@ -21,7 +22,7 @@ def tables(tmp_path):
         [(1, 90, 9, 2, 5), (2, 10, 10, 12, 8)],
         [(1, 10, 10, 4, 3), (2, 50, 50, 4, 6)],
     ]
-    files = [tmp_path / f"b_s{index}_{marker}.csv" for index, marker in enumerate(["CD3", "CD3", "CD8"])]
+    files = [tmp_path / f"b_s{index}_{marker}.csv" for index, marker in enumerate(MARKERS)]
     for file, cells in zip(files, rows, strict=True):
         pd.DataFrame(cells, columns=["label", "Y", "X", "Area", "Mean"]).to_csv(file, index=False)
     return files
@@ -34,7 +35,7 @@ def flagged(found):
 
 
 def test_markers_are_joined_along_tracks(tables, with_links):
-    found = reconstruct(with_links(tables, LINKS), thickness=2, pixel_size=0.5)
+    found = reconstruct(with_links(tables, LINKS), markers=MARKERS, thickness=2, pixel_size=0.5)
     expected = {
         "cell_id": [1, 2, 3],
         "z": [2, 4 / 3, 2],
@@ -74,6 +75,7 @@ def test_a_sheet_gives_order_markers_and_thickness(tables, with_links, tmp_path)
         ({"sheet": pd.DataFrame({"section": [1, 1, 2]})}, "each section once"),
         ({"measurements": [pd.DataFrame({"label": [9], "Mean": [1]})] * 3}, "label 9"),
         ({"measurements": [pd.DataFrame({"Mean": [1]})] * 3}, "has no labels"),
+        ({"markers": ["a", "b"]}, "one for each of 3"),
         ({"values": ["Median"]}, "no section has a column 'Median'"),
         ({"thickness": float("nan")}, "positive number"),
     ],
@@ -88,7 +90,7 @@ def test_the_three_formats_agree(tables, with_links, tmp_path):
 
     with_links(tables, LINKS).save(tmp_path / "result")
     out = tmp_path / "out"
-    assert main(["reconstruct", str(tmp_path / "result"), "-o", str(out)]) == 0
+    assert main(["reconstruct", str(tmp_path / "result"), "-o", str(out), "--markers", *MARKERS]) == 0
     table = pd.read_parquet(out / "markers.parquet")
     pd.testing.assert_frame_equal(pd.read_csv(out / "markers.csv"), table, check_dtype=False)
     with h5py.File(out / "markers.h5ad") as file:
@@ -97,7 +99,7 @@ def test_the_three_formats_agree(tables, with_links, tmp_path):
 
 def test_anndata_reads_the_table(tables, with_links, tmp_path):
     anndata = pytest.importorskip("anndata")
-    found = reconstruct(with_links(tables, LINKS))
+    found = reconstruct(with_links(tables, LINKS), markers=MARKERS)
     found.save(tmp_path / "out")
     data = anndata.read_h5ad(tmp_path / "out/markers.h5ad")
     np.testing.assert_array_equal(data.to_df()[["CD3", "CD8"]], found.markers[["CD3", "CD8"]])
@@ -105,13 +107,13 @@ def test_anndata_reads_the_table(tables, with_links, tmp_path):
     assert data.obs["volume"].tolist() == found.markers["volume"].tolist()
 
 
-def test_the_six_ultraplex_markers(shared):
+def test_ultraplex_file_names_are_no_markers(shared):
     folder = shared / "data/ultraplex"
     tracks, results = cellweave.link_sections(sorted(folder.glob("*.zip"))), sorted(folder.glob("Results_*"))
     found = reconstruct(tracks, measurements=results)
-    assert found.marker_names == ["CaMKIIa", "NPY", "VIP", "SST", "CCK", "PV"]
-    assert found.markers["PV"].count() == 1172
-    assert found.markers.loc[0, "CaMKIIa"] == pytest.approx(62065.977)
+    assert found.marker_names == [f"section_{number}" for number in range(9)]
+    assert found.markers["section_8"].count() == 1172
+    assert found.markers.loc[0, "section_0"] == pytest.approx(62065.977)
     assert flagged(found) == {"torn": [0]}
     with pytest.raises(InputError, match="other places"):
         reconstruct(tracks, measurements=[pd.read_csv(results[1])] * 9)

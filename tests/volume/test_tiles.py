@@ -99,7 +99,7 @@ def test_ome_zarr_of_version_5_with_units(stack, tmp_path):
     group = zarr.create_group(tmp_path / "a.ome.zarr", attributes={"ome": ome})
     group.create_array("s0", data=stack[0])
     frames = open_frames(tmp_path / "a.ome.zarr")
-    assert (frames.spacing, frames.unit, frames.thickness) == ((0.5, 0.5), "micrometer", 0.04)
+    assert (frames.spacing, frames.unit, frames.scale.thickness) == ((0.5, 0.5), "micrometer", 0.04)
     pd.testing.assert_frame_equal(frames.table(), stack[2].iloc[:, :5])
     next(file for file in (tmp_path / "a.ome.zarr/s0/c").rglob("*") if file.is_file()).write_bytes(b"junk")
     with pytest.raises(InputError, match="damaged"):

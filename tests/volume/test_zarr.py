@@ -24,6 +24,7 @@ def tracks(tissue, rendering, mask_files, with_links):
 def volume(tracks, tmp_path):
     tracks.save(tmp_path / "result")
     options = ["--format", "zarr", "--thickness", "4", "--pixel-size", "0.5", "-o", str(tmp_path / "v.zarr")]
+    options += ["--markers", *"ABABA"]
     assert main(["export", str(tmp_path / "result"), *options]) == 0
     return tmp_path / "v.zarr"
 
@@ -32,7 +33,7 @@ def test_labels_and_images_lie_at_the_aligned_positions(tracks, volume):
     root = zarr.open_group(volume, mode="r")
     scale, shift = root["labels/cells"].attrs["multiscales"][0]["datasets"][0]["coordinateTransformations"]
     frames = open_frames(volume, images=volume)
-    assert (frames.spacing, frames.thickness, frames.unit) == ((0.5, 0.5), 4, "micrometer")
+    assert (frames.spacing, frames.scale.thickness, frames.unit) == ((0.5, 0.5), 4, "micrometer")
     assert frames.images.channel_names(0) == ["A", "B"]
     aligned = reconstruct(tracks, pixel_size=0.5).aligned.assign(intensity=tracks.cells["intensity"])
     expected, found = aligned.sort_values(["frame", "cell_id"]), frames.table()
@@ -50,7 +51,7 @@ def test_small_tiles_give_the_same_volume(tracks, volume, monkeypatch, tmp_path)
     monkeypatch.setattr(planes, "TILE_PIXELS", 200_000)
     for module in (canvas, ome_zarr):
         monkeypatch.setattr(module, "CHUNK", 160)
-    tracks.export("zarr", tmp_path / "tiled.zarr", thickness=4, pixel_size=0.5)
+    tracks.export("zarr", tmp_path / "tiled.zarr", markers=list("ABABA"), thickness=4, pixel_size=0.5)
     whole, tiled = (zarr.open_group(path, mode="r") for path in (volume, tmp_path / "tiled.zarr"))
     for name in ("0", "1", "labels/cells/0", "labels/cells/1"):
         assert (whole[name][:] != tiled[name][:]).mean() < 1e-3

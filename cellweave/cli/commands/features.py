@@ -5,6 +5,7 @@ from pathlib import Path
 
 from cellweave.cli import options
 from cellweave.cli.embed_options import add_resnet_weights
+from cellweave.cli.summary import print_assumptions
 
 _SIGNATURE = "morphology_area"
 
@@ -35,4 +36,5 @@ def run(arguments: argparse.Namespace) -> None:
     table = describe_cells(arguments.masks, **chosen, progress=True)
     with output_file(arguments.output, _SIGNATURE, arguments.masks) as stage:
         write_table(table, stage)
+    print_assumptions(table.attrs["assumptions"])
     print(f"Wrote {len(table):,} cells and {table.shape[1]} columns to {arguments.output}.")

@@ -4,6 +4,7 @@ import argparse
 from pathlib import Path
 
 from cellweave.cli import options
+from cellweave.cli.summary import print_assumptions
 from cellweave.cli.volume_options import add_volume_arguments, volume_options
 
 _LISTED = 30
@@ -24,9 +25,10 @@ def run(arguments: argparse.Namespace) -> None:
     from cellweave.io.atomic import check_folder
     from cellweave.pipeline.volume.reconstruction import FLAGS, KIND, reconstruct
 
-    check_folder(arguments.output, KIND, arguments.measurements or ())
+    check_folder(arguments.output, KIND, [*(arguments.measurements or ()), *filter(None, [arguments.sheet])])
     found = reconstruct(arguments.result, **volume_options(arguments, "measurements", "values", "masks"))
     found.save(arguments.output)
+    print_assumptions(found.assumptions)
     print(
         f"Sections: {len(found.sections):,}. Profiles: {len(found.aligned):,}. Cells: {len(found.markers):,}."
     )

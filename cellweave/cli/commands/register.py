@@ -5,6 +5,7 @@ import time
 from pathlib import Path
 
 from cellweave.cli import options
+from cellweave.cli.summary import print_assumptions
 from cellweave.errors import InputError
 from cellweave.registration.settings import METHODS, REGULARISERS, SIZES, NetworkSettings
 
@@ -48,14 +49,14 @@ def run(arguments: argparse.Namespace) -> None:
 
     others = [path for path in (arguments.points, arguments.model) if path]
     check_folder(arguments.output, "registration", [*arguments.images, *(arguments.masks or []), *others])
-    masks = open_masks(arguments.masks) if arguments.masks else None
+    masks = open_masks(arguments.masks, invertible=False) if arguments.masks else None
     images, points = open_sequence(arguments.images, masks), None
     if arguments.points:
-        from cellweave.io.tables.files import read_table
+        from cellweave.io.tables.files import open_table
         from cellweave.pipeline.warps.points import read_points
 
-        points = read_table(arguments.points)
-        frames, positions, _ = read_points(points, len(images), arguments.points)
+        sizes = [images.calibration(index).pixel_size for index in range(len(images))]
+        points = read_points(open_table(arguments.points, arguments.points), sizes)
     names = ("size", "regulariser", "affine", "steps", "model")
     chosen = {name: value for name in names if (value := getattr(arguments, name)) is not None}
     result = register(
@@ -77,11 +78,14 @@ def run(arguments: argparse.Namespace) -> None:
         raise InputError(
             " ".join([f"nothing could be aligned to frame {result.reference}.", *failed[:_MOST_NAMED]])
         )
+    result.run["assumptions"] += [points.note, *points.table.notes] if points else []
     result.save(arguments.output, points=points, threads=arguments.threads)
+    print_assumptions(result.run["assumptions"])
     print(f"Aligned {len(images) - 1 - len(failed)} of {len(images) - 1} frames to frame {result.reference}.")
     print(*failed[:_MOST_NAMED], f"Folded pixels: {max(result.folded):.2%} in the worst frame.", sep="\n")
     if points is not None:
-        outside = np.any((positions < -0.5) | (positions > np.array(result.shapes)[frames]), axis=1).sum()
+        limit = np.array(result.shapes)[points.frames]
+        outside = np.any((points.pixels < -0.5) | (points.pixels > limit), axis=1).sum()
         if outside:
             print(f"{outside:,} of the points lie outside their image; they follow the field at its edge.")
     print(f"Wrote {arguments.output} in {time.perf_counter() - start:.1f} s.")

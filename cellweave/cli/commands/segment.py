@@ -4,6 +4,7 @@ import argparse
 from pathlib import Path
 
 from cellweave.cli import options
+from cellweave.cli.summary import print_assumptions
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -34,11 +35,12 @@ def run(arguments: argparse.Namespace) -> None:
     }
     masks, method = segment(images, **chosen)
     print(f"Segmenting {len(images)} {images.ndim}D frames with {method}.", flush=True)
+    print_assumptions(images.notes("Order"))
     counts = []
-    with output_folder(arguments.output, "masks", arguments.images) as stage:
+    with output_folder(arguments.output, "masks", images.paths) as stage:
         for index, mask in enumerate(progress_bar(masks, len(images), "Segmenting", True)):
             # The number in front keeps the frames in the order given, whatever their names.
-            write_mask(stage / f"{index:04}_{images.names[index]}.tif", mask, images.spacing, images.unit)
+            write_mask(stage / f"{index:04}_{images.names[index]}.tif", mask, images.calibration(index))
             counts.append(int(mask.max()))
     spread = f"{min(counts):,} to {max(counts):,} a frame, median {np.median(counts):,.0f}"
     print(f"Wrote {sum(counts):,} cells ({spread}) to {arguments.output}.")

@@ -9,7 +9,7 @@ import pandas as pd
 from geff.core_io import write_arrays
 from geff_spec import Axis, GeffMetadata, PropMetadata
 
-from cellweave.io.tables.columns import identifiers
+from cellweave.io.tables.names import identifiers
 
 
 def write_geff(
@@ -19,11 +19,16 @@ def write_geff(
     probability: np.ndarray,
     spacing: Sequence[float],
     unit: str | None,
+    clock: tuple[float | None, str | None],
+    in_pixels: bool,
 ) -> None:
-    """Nodes are the rows of `cells`, and `edges` is (n, 2). The axes give the size of a pixel."""
-    axes = [Axis(name="t", type="time", unit="frame")]
+    """Nodes are the rows of `cells`, and `edges` is (n, 2). `clock` is the frame interval and its unit."""
+    axes = [
+        Axis(name="t", type="time", unit="frame", scale=clock[0], scaled_unit=clock[1] if clock[0] else None)
+    ]
     for name, size in zip("zyx"[-len(spacing) :], spacing, strict=True):
-        axes.append(Axis(name=name, type="space", unit="pixel", scale=size, scaled_unit=unit))
+        own = "pixel" if in_pixels else unit if size == 1 else None
+        axes.append(Axis(name=name, type="space", unit=own, scale=size, scaled_unit=unit))
     names = ["t" if name == "frame" else name for name in cells.columns]
     # A property's name is also a folder's, so the column's own name goes in the metadata.
     nodes, described = {}, {}

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from cellweave.errors import InputError
-from cellweave.io.tables.columns import RESERVED, identifiers
+from cellweave.io.tables.names import RESERVED, identifiers
 
 # A comment, because TrackMate drops it on saving: a file that was corrected there is never replaced.
 SIGNATURE = "<!-- Written by Cellweave -->"
@@ -25,6 +25,12 @@ class _Feature(NamedTuple):
     values: np.ndarray
 
 
+class Clock(NamedTuple):
+    times: np.ndarray  # one a spot
+    interval: float
+    unit: str
+
+
 def write_trackmate(
     path: Path,
     cells: pd.DataFrame,
@@ -32,9 +38,10 @@ def write_trackmate(
     probability: np.ndarray,
     spacing: Sequence[float],
     unit: str | None,
+    clock: Clock,
     image: Path | None,
 ) -> None:
-    """Spots are the rows of `cells`, in order of frame. A TrackMate track is a whole lineage."""
+    """Spots are the rows of `cells`, in order of frame, with `area` in `unit`. A track is a whole lineage."""
     frames = cells["frame"].to_numpy()
     if len(frames) and not 0 <= frames[0] <= frames[-1] < 2**31 - 1:
         raise InputError(
@@ -43,7 +50,7 @@ def write_trackmate(
     lineage = cells["lineage_id"].to_numpy()[edges[:, 0]]
     order = np.argsort(lineage, kind="stable")
     ids, counts = np.unique(lineage, return_counts=True)
-    spots = _spot_features(cells, spacing)
+    spots = _spot_features(cells, spacing, clock.times)
     links = {
         "SPOT_SOURCE_ID": _Feature("Source spot ID", "NONE", edges[order, 0]),
         "SPOT_TARGET_ID": _Feature("Target spot ID", "NONE", edges[order, 1]),
@@ -59,19 +66,19 @@ def write_trackmate(
     with path.open("w", encoding="utf-8") as stream:
         stream.write(f'<?xml version="1.0" encoding="UTF-8"?>\n{SIGNATURE}\n<TrackMate version="7.11.1">\n')
         stream.write("<Log>Linked with Cellweave.</Log>\n")
-        stream.write(f"<Model{_attributes(spatialunits=units, timeunits='frame')}>\n")
+        stream.write(f"<Model{_attributes(spatialunits=units, timeunits=clock.unit)}>\n")
         stream.writelines(_declarations({"Spot": spots, "Edge": links, "Track": tracks}))
         stream.writelines(_spots(spots, frames))
         stream.writelines(_tracks(tracks, links, counts))
-        stream.write(f"</Model>\n{_settings(cells, spacing, image)}</TrackMate>\n")
+        stream.write(f"</Model>\n{_settings(cells, spacing, clock.interval, image)}</TrackMate>\n")
 
 
-def _spot_features(cells: pd.DataFrame, spacing: Sequence[float]) -> dict[str, _Feature]:
-    frames, size = cells["frame"].to_numpy(), cells["area"].to_numpy(np.float64) * np.prod(spacing)
+def _spot_features(cells: pd.DataFrame, spacing: Sequence[float], times: np.ndarray) -> dict[str, _Feature]:
+    frames, size = cells["frame"].to_numpy(), cells["area"].to_numpy(np.float64)
     radius = np.sqrt(size / np.pi) if len(spacing) == 2 else np.cbrt(size * 3 / (4 * np.pi))
     features = {
         "FRAME": _Feature("Frame", "NONE", frames),
-        "POSITION_T": _Feature("T", "TIME", frames.astype(np.float64)),
+        "POSITION_T": _Feature("T", "TIME", times.astype(np.float64)),
         "POSITION_Z": _Feature("Z", "POSITION", np.zeros(len(cells))),
         "RADIUS": _Feature("Radius", "LENGTH", np.nan_to_num(radius, nan=spacing[-1])),
         "QUALITY": _Feature("Quality", "QUALITY", np.ones(len(cells))),
@@ -142,7 +149,7 @@ def _tracks(
     yield "</FilteredTracks>\n"
 
 
-def _settings(cells: pd.DataFrame, spacing: Sequence[float], image: Path | None) -> str:
+def _settings(cells: pd.DataFrame, spacing: Sequence[float], interval: float, image: Path | None) -> str:
     """TrackMate takes the size from the image if it finds one, so the cells' extent is enough here."""
     last = {
         name: int(max(cells[name].max(), 0)) if name in cells and len(cells) else 0
@@ -153,7 +160,7 @@ def _settings(cells: pd.DataFrame, spacing: Sequence[float], image: Path | None)
     size = _attributes(
         width=last["x"] + 1, height=last["y"] + 1, nslices=last["z"] + 1, nframes=last["frame"] + 1
     )
-    scale = _attributes(pixelwidth=width, pixelheight=height, voxeldepth=depth, timeinterval=1.0)
+    scale = _attributes(pixelwidth=width, pixelheight=height, voxeldepth=depth, timeinterval=interval)
     ends = _attributes(xend=last["x"], yend=last["y"], zend=last["z"], tend=last["frame"])
     return f"""<Settings>
 <ImageData{file}{size}{scale}/>

@@ -7,8 +7,8 @@ import numpy as np
 import zarr
 
 from cellweave.errors import InputError, reading
-from cellweave.io.images.stacks import ArrayStack
-from cellweave.io.units import MICROMETRES
+from cellweave.io.images.stacks import ArrayStack, choose_position
+from cellweave.io.units import Calibration
 
 CHUNK = 1024
 _VERSION = "0.4"
@@ -22,12 +22,15 @@ class ZarrStack(ArrayStack):
 
     path: Path
 
-    def __init__(self, path: Path, labels: bool) -> None:
+    def __init__(self, path: Path, labels: bool, position: int | None) -> None:
         with reading(path, "an OME-Zarr image"):
             node = zarr.open(path.resolve(), mode="r")
             if isinstance(node, zarr.Array):
                 super().__init__(node)
             else:
+                if len(names := _positions(node)) > 1:
+                    self.part = choose_position(path, names, position)
+                node = node[names[self.part or 0]] if names else node
                 self._open_image(_find_image(node, path, labels))
         self.path = path
 
@@ -39,15 +42,16 @@ class ZarrStack(ArrayStack):
         axes = [axis if isinstance(axis, dict) else {"name": axis} for axis in pyramid.get("axes", "tczyx")]
         letters = {"time": "T", "channel": "C"}
         names = [letters.get(axis.get("type", ""), axis["name"].upper()) for axis in axes]
-        self.axes = "".join(name if name in set("TCZYX") else "Q" for name in names)
+        names = ["R" if name in ("P", "POS", "POSITION", "WELL", "FIELD") else name for name in names]
+        self.axes = "".join(name if name in set("RTCZYX") else "Q" for name in names)
         scale = np.ones(len(self.shape))
         for step in finest.get("coordinateTransformations", []) + pyramid.get(
             "coordinateTransformations", []
         ):
             scale *= step.get("scale", 1)
-        for letter, axis, size in zip(self.axes, axes, scale.tolist(), strict=True):
-            self.spacing[letter] = size * MICROMETRES.get(axis.get("unit", ""), 1.0)
-        self.unit = "micrometer" if axes[-1].get("unit") in MICROMETRES else None
+        sizes = zip(scale.tolist(), (axis.get("unit") for axis in axes), strict=True)
+        stated = dict(zip(self.axes, sizes, strict=True))
+        self.calibration = Calibration.stated({axis: stated[axis] for axis in "TZYX" if axis in stated})
         self.channels = [str(c.get("label") or "") for c in metadata.get("omero", {}).get("channels", [])]
 
     def take(self, axis: int | None, index: int) -> np.ndarray:
@@ -64,9 +68,20 @@ def _metadata(group: Any) -> dict[str, Any]:
     return attributes.get("ome", attributes)
 
 
+def _positions(group: Any) -> list[str]:
+    """The paths of the images in a plate, a well, or a file that bioformats2raw converted."""
+    metadata = _metadata(group)
+    if "plate" in metadata:
+        wells = [well["path"] for well in metadata["plate"]["wells"]]
+        return [f"{well}/{field}" for well in wells for field in _positions(group[well])]
+    if "well" in metadata:
+        return [image["path"] for image in metadata["well"]["images"]]
+    if "bioformats2raw.layout" in metadata:
+        return sorted(filter(str.isdecimal, group.group_keys()), key=int)
+    return []
+
+
 def _find_image(group: Any, path: Path, labels: bool) -> Any:
-    if "bioformats2raw.layout" in _metadata(group) and "1" not in group:
-        group = group["0"]
     if labels and "labels" in group:
         names = _metadata(group["labels"])["labels"]
         if len(names) > 1:

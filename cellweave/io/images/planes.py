@@ -72,7 +72,7 @@ class Plane:
 
     def _digest(self) -> str:
         if self.stack.path is not None and "T" not in self.axes:
-            return f"{file_digest(self.stack.path)} {self.axes}"
+            return f"{file_digest(self.stack.path)} {self.stack.part} {self.axes}"
         digest = hashlib.sha256(f"{self.extent} {self.stack.dtype}".encode())
         for pixels in map(self.__getitem__, tiles(self.extent, self.chunks)) if self.tiled else [self.read()]:
             digest.update(pixels.data)

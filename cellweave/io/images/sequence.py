@@ -10,9 +10,20 @@ import numpy as np
 
 from cellweave.errors import InputError
 from cellweave.io import limits
+from cellweave.io.images.axes import name_axes
 from cellweave.io.images.planes import Plane
-from cellweave.io.images.stacks import ArrayStack, NumpyFile, PackedArray, Picture, Stack
-from cellweave.io.paths import as_paths, list_files
+from cellweave.io.images.stacks import (
+    ArrayStack,
+    NumpyFile,
+    PackedArray,
+    Picture,
+    PositionStack,
+    Stack,
+    choose_position,
+)
+from cellweave.io.notes import file_notes
+from cellweave.io.paths import Ordered, as_paths, list_files
+from cellweave.io.units import Calibration
 
 
 class _Place(NamedTuple):
@@ -29,23 +40,32 @@ class Images(Sequence[np.ndarray]):
     """Frames of shape ([z,] y, x, channel). They may differ in size, but not in dimensions."""
 
     def __init__(
-        self, inputs: Any, *, labels: bool, ndim: int | None = None, count: int | None = None
+        self,
+        inputs: Any,
+        *,
+        labels: bool,
+        ndim: int | None = None,
+        count: int | None = None,
+        position: int | None = None,
     ) -> None:
+        """`position` chooses one of the stage positions or wells that each file holds."""
         if isinstance(inputs, Iterator):
             inputs = _drain(inputs)
         given = as_paths(inputs)
-        self.paths = [] if given is None else list_files(given, ["images"], masks=labels)
-        stacks, alone = _stacks(inputs, self.paths, labels)
+        self.paths = Ordered() if given is None else list_files(given, ["images"], masks=labels)
+        stacks, alone = _stacks(inputs, self.paths, labels, position)
         self._places: list[_Place] = []
         for number, stack in enumerate(stacks):
             name = str(self.paths[number]) if self.paths else "the array" if alone else f"array {number}"
-            axes = _name_axes(stack, name, alone, labels, ndim, count)
+            if position is not None and stack.part is None:
+                raise InputError(f"{name} holds one position, and the masks hold several")
+            axes = name_axes(stack, name, alone, labels, ndim, count)
             frames = stack.shape[axes.index("T")] if "T" in axes else 1
             limits.check_limit(name, "frames", len(self._places) + frames, limits.FRAMES)
             size = math.prod(stack.shape) // max(frames, 1) * stack.dtype.itemsize
             limit = limits.TILED_FRAME_BYTES if stack.chunks else limits.FRAME_BYTES
             limits.check_limit(name, "bytes in a frame", size, limit)
-            self._places += [_Place(stack, axes, position, name, []) for position in range(frames)]
+            self._places += [_Place(stack, axes, frame, name, []) for frame in range(frames)]
         if not self._places:
             raise InputError("the input holds no frames")
         first = self._places[0]
@@ -54,10 +74,6 @@ class Images(Sequence[np.ndarray]):
             if ("Z" in place.axes) != ("Z" in first.axes):
                 shapes = f"{first.name} has shape {first.stack.shape} and {place.name} {place.stack.shape}"
                 raise InputError(f"frames must be all 2D or all 3D, but {shapes}")
-        self.spacing, self.unit = _spacing(first.stack, self.ndim)
-        # The distance between frames, where they are the slices of a stack that states it.
-        sliced = "T" in first.axes and first.stack.axes[first.axes.index("T")] == "Z"
-        self.depth = (first.stack.spacing.get("Z") or None) if sliced else None
 
     def __len__(self) -> int:
         return len(self._places)
@@ -73,6 +89,25 @@ class Images(Sequence[np.ndarray]):
             # A worker is sent its own frame and not the whole stack.
             stack, axes = ArrayStack(stack.take(axes.index("T"), position)), axes.replace("T", "")
         return Plane(stack, axes, position, self.where(index), memo)
+
+    def calibration(self, index: int) -> Calibration:
+        """That of the frame's own file. The z step of a 2D frame is the distance to the next."""
+        stack, axes = self._places[index][:2]
+        # Depth that was read as channels says nothing of the distance between frames.
+        sliced = "Z" not in stack.axes or axes[stack.axes.index("Z")] != "C"
+        return stack.calibration if sliced else stack.calibration._replace(z=None)
+
+    def notes(self, topic: str) -> list[str]:
+        """How the files and their axes became frames."""
+        stack, axes, _, name, _ = self._places[0]
+        lines = file_notes(topic, self.paths)
+        if "T" in axes:
+            kinds = {"T": "time axis", "Z": "z axis", "C": "channels"}
+            along = kinds.get(stack.axes[axes.index("T")], "first unnamed axis")
+            lines.append(
+                f"{topic}: frames run along the {along} of {Path(name).name}, of shape {stack.shape}."
+            )
+        return lines
 
     def channel_names(self, index: int) -> list[str]:
         """As the file states them. A channel with no name has an empty one, or none."""
@@ -91,13 +126,19 @@ class Images(Sequence[np.ndarray]):
         return [Path(p.name).stem + (f"_{p.position:04}" if "T" in p.axes else "") for p in self._places]
 
 
-def open_images(inputs: Any, *, ndim: int | None = None, count: int | None = None) -> Images:
+def open_images(
+    inputs: Any, *, ndim: int | None = None, count: int | None = None, position: int | None = None
+) -> Images:
     """Open paths, a folder, an array or a list of arrays.
 
     A lone stack is a sequence of frames, and a stack among several is one frame. Where axes have no
     names, the expected dimensions of a frame and `count` of frames tell channels from depth and time.
     """
-    return inputs if isinstance(inputs, Images) else Images(inputs, labels=False, ndim=ndim, count=count)
+    return (
+        inputs
+        if isinstance(inputs, Images)
+        else Images(inputs, labels=False, ndim=ndim, count=count, position=position)
+    )
 
 
 def _drain(items: Iterator[Any]) -> list[Any]:
@@ -107,10 +148,13 @@ def _drain(items: Iterator[Any]) -> list[Any]:
     return [item if as_paths(first) else PackedArray(item) for item in chain([first], items)]
 
 
-def _stacks(inputs: Any, paths: list[Path], labels: bool) -> tuple[Iterator[Stack], bool]:
+def _stacks(
+    inputs: Any, paths: list[Path], labels: bool, position: int | None
+) -> tuple[Iterator[Stack], bool]:
     """The containers, and whether one of them holds the whole sequence."""
     if paths:
-        return (_open_stack(path, labels) for path in paths), len(paths) == 1
+        alone = len(paths) == 1
+        return (_at_position(_open_stack(path, labels, alone, position), position) for path in paths), alone
     if hasattr(inputs, "shape") and hasattr(inputs, "dtype"):
         return iter([ArrayStack(inputs)]), True
     if isinstance(inputs, list | tuple):
@@ -120,17 +164,26 @@ def _stacks(inputs: Any, paths: list[Path], labels: bool) -> tuple[Iterator[Stac
     raise InputError(f"expected paths, a table or arrays, got {type(inputs).__name__}")
 
 
-def _open_stack(path: Path, labels: bool) -> Stack:
+def _open_stack(path: Path, labels: bool, alone: bool, position: int | None) -> Stack:
     if path.is_dir():
         from cellweave.io.images.ome_zarr import ZarrStack
 
-        return ZarrStack(path, labels)
+        return ZarrStack(path, labels, position)
     suffix = path.suffix.lower()
     if suffix in (".tif", ".tiff", ".btf"):
         from cellweave.io.images.tiff import TiffStack
 
-        return TiffStack(path)
+        return TiffStack(path, position, frame_axes="" if not alone else "YXS" if labels else "CYXS")
     return NumpyFile(path) if suffix == ".npy" else Picture(path)
+
+
+def _at_position(stack: Stack, position: int | None) -> Stack:
+    """tifffile calls an axis of stage positions R or M, and others call it P."""
+    for axis, (letter, count) in enumerate(zip(stack.axes, stack.shape, strict=True)):
+        if letter in "RMP" and count > 1:
+            names = [f"position_{number}" for number in range(count)]
+            return PositionStack(stack, axis, choose_position(stack.path, names, position))
+    return stack
 
 
 class _LazyFrames(ArrayStack):
@@ -147,61 +200,3 @@ class _LazyFrames(ArrayStack):
         if frame.ndim != len(self.shape) - 1:
             raise InputError(f"frame {index} has shape {frame.shape}, but frame 0 has shape {self.shape[1:]}")
         return frame
-
-
-def _name_axes(
-    stack: Stack, name: str, alone: bool, labels: bool, ndim: int | None, count: int | None
-) -> str:
-    """Give each axis its role, from the file's own names where it has them."""
-    shape, axes = stack.shape, list(stack.axes)
-    if len(shape) < 2 or stack.dtype.kind not in "biuf":
-        raise InputError(f"{name} is not an image: it has shape {shape} and type {stack.dtype}")
-    named = "Y" in axes and "X" in axes
-    if not named:
-        axes[-2:] = "YX"
-        if not labels and _ends_in_channels(shape, alone, ndim):
-            axes[-3:] = "YXC"
-    for index, axis in enumerate(axes):
-        if axis in "YX":
-            continue
-        if named and shape[index] == 1:
-            axes[index] = "-"
-        elif axis == "S":
-            # tifffile stores any array of three or four planes as separate colours.
-            axes[index] = "C" if index > axes.index("X") else "Q" if labels or alone else "C"
-        elif axis not in "TZC":
-            axes[index] = "Q"
-    if alone and "T" not in axes:
-        _choose_time(axes, shape, labels, count)
-    if ndim == 2 and "Z" in axes and not labels:
-        axes[axes.index("Z")] = "C"
-    for index, axis in enumerate(axes):
-        if axis == "Q":
-            axes[index] = "Z" if "Z" not in axes and (labels or ndim != 2) else "C"
-    if (labels and "C" in axes[: axes.index("X")]) or axes.count("T") > 1 or axes.count("Z") > 1:
-        found = f"shape {shape} (axes {stack.axes})"
-        raise InputError(f"{name} has {found}: expected one channel, with at most time, z, y and x")
-    return "".join(axes)
-
-
-def _ends_in_channels(shape: tuple[int, ...], alone: bool, ndim: int | None) -> bool:
-    frame = shape[1:] if alone and len(shape) > 3 else shape
-    if len(frame) <= (ndim or 2):
-        return False
-    return frame[-1] <= 4 or (ndim is not None and len(shape) - alone > ndim and frame[-1] < frame[0])
-
-
-def _choose_time(axes: list[str], shape: tuple[int, ...], labels: bool, count: int | None) -> None:
-    """With no time axis, frames run along an unnamed one, or else depth. ImageJ may call them channels."""
-    for wanted in "QZC":
-        for index, axis in enumerate(axes[: axes.index("Y")] if wanted == "C" else axes):
-            if axis == wanted and (count == shape[index] or (count != 1 and (labels or axis != "C"))):
-                axes[index] = "T"
-                return
-
-
-def _spacing(stack: Stack, ndim: int) -> tuple[tuple[float, ...], str | None]:
-    sizes = tuple(stack.spacing.get(axis, math.nan) for axis in "ZYX"[-ndim:])
-    if all(0 < size < math.inf for size in sizes):
-        return sizes, stack.unit
-    return (1.0,) * ndim, None

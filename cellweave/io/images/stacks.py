@@ -7,8 +7,9 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from cellweave.errors import InputError, reading
+from cellweave.errors import InputError, SeveralPositionsError, reading
 from cellweave.io import limits
+from cellweave.io.units import Calibration
 
 
 class Stack(Protocol):
@@ -17,8 +18,8 @@ class Stack(Protocol):
     shape: tuple[int, ...]
     axes: str
     dtype: np.dtype
-    spacing: dict[str, float]
-    unit: str | None
+    calibration: Calibration
+    part: int | None  # which of its file's positions this is
     channels: list[str]  # their names, where the file has them
     chunks: tuple[int, ...] | None  # the least that is decoded at once; None if that is a whole frame
 
@@ -32,15 +33,23 @@ class Stack(Protocol):
         """A box, with one slice an axis."""
 
 
+def choose_position(path: object, names: list[str], position: int | None) -> int:
+    if position is None:
+        raise SeveralPositionsError(path, names)
+    if position >= len(names):
+        raise InputError(f"{path} holds {len(names)} positions, fewer than the other files")
+    return position
+
+
 class _Unscaled(ABC):
-    unit: str | None = None
+    calibration = Calibration()
+    part: int | None = None
     path: Path | None = None
     chunks: tuple[int, ...] | None = None
 
     def __init__(self, shape: tuple[int, ...], dtype: Any) -> None:
         self.shape, self.dtype = tuple(shape), np.dtype(dtype)
         self.axes = "Q" * len(shape)
-        self.spacing: dict[str, float] = {}
         self.channels: list[str] = []
 
     @abstractmethod
@@ -72,6 +81,25 @@ class ArrayStack(_Unscaled):
 
     def window(self, selection: tuple[slice, ...]) -> np.ndarray:
         return np.asarray(self.array[selection])
+
+
+class PositionStack(_Unscaled):
+    """One stage position of a stack that has an axis of them."""
+
+    def __init__(self, stack: Stack, axis: int, position: int) -> None:
+        super().__init__(stack.shape[:axis] + stack.shape[axis + 1 :], stack.dtype)
+        self.axes = stack.axes[:axis] + stack.axes[axis + 1 :]
+        self.calibration, self.channels, self.part = stack.calibration, stack.channels, position
+        self.chunks = stack.chunks and stack.chunks[:axis] + stack.chunks[axis + 1 :]
+        self._stack, self._axis, self._chosen = stack, axis, slice(position, position + 1)
+
+    def take(self, axis: int | None, index: int) -> np.ndarray:
+        chosen = (slice(index, index + 1) if own == axis else slice(None) for own in range(len(self.shape)))
+        return _take(self.window(tuple(chosen)), axis, 0)
+
+    def window(self, selection: tuple[slice, ...]) -> np.ndarray:
+        box = self._stack.window((*selection[: self._axis], self._chosen, *selection[self._axis :]))
+        return box.squeeze(self._axis)
 
 
 class PackedArray(_Unscaled):

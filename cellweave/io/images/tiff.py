@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 import threading
 from itertools import product
 from pathlib import Path
@@ -13,29 +14,33 @@ import tifffile
 
 from cellweave.errors import InputError, reading
 from cellweave.io import limits
-from cellweave.io.units import MICROMETRES
+from cellweave.io.images.stacks import choose_position
+from cellweave.io.units import Calibration, seconds
+
+# The photographs that a slide scanner stores beside the scan.
+_SIDE_IMAGE = re.compile(r"(label|macro|thumbnail|overview|preview)( ?image)?", re.I)
 
 
 class TiffStack:
     """A TIFF file as an array with named axes. No file stays open between reads."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, position: int | None, frame_axes: str) -> None:
+        """`position` chooses among a file's images. Without it, those with only `frame_axes` are frames."""
         self.path, self._file = path, path.resolve()  # a worker has a working folder of its own
         self._whole: np.ndarray | None = None
         with reading(path, "a TIFF file"), tifffile.TiffFile(path) as tiff:
-            # What an OME-TIFF states of its first image.
-            ome = ElementTree.fromstring(tiff.ome_metadata or "<none/>").find(".//{*}Pixels")
-            stated, channels = ({}, []) if ome is None else (ome.attrib, ome.findall("{*}Channel"))
-            _check_complete(tiff, stated, path)
-            series = _series(tiff, path)
+            described = ElementTree.fromstring(tiff.ome_metadata or "<none/>").findall(".//{*}Pixels")
+            _check_complete(tiff, described, path)
+            series, number, self.part = _series(tiff, path, position, frame_axes)
+            ome = described[number] if number < len(described) else None
             self.shape: tuple[int, ...] = series.shape
             self.axes: str = series.axes
             self.dtype = series.dtype
-            self.spacing, self.unit = _voxel_size(tiff, stated)
+            self.calibration = _imagej_calibration(tiff) if ome is None else _ome_calibration(ome)
             self._page_shape = series.keyframe.shape
             self._start = series.dataoffset
             self._stored = np.dtype(tiff.byteorder + series.dtype.char)
-            self.channels = [channel.get("Name", "") for channel in channels]
+            self.channels = [] if ome is None else [own.get("Name", "") for own in ome.findall("{*}Channel")]
             self.chunks = _chunks(series)
             limit = limits.TILED_FRAME_BYTES if self.chunks else limits.FRAME_BYTES
             limits.check_limit(path, "bytes in a plane", series.keyframe.nbytes, limit)
@@ -130,24 +135,30 @@ def _decode_window(page: Any, rows: range, columns: range) -> np.ndarray:
     return window
 
 
-def _series(tiff: tifffile.TiffFile, path: Path) -> Any:
-    """The file's one image. A stack written page by page counts as one."""
-    series = tiff.series[0]
-    if len(tiff.series) == 1:
-        return series
-    if any(other.shape != series.shape or other.dtype != series.dtype for other in tiff.series):
-        raise InputError(
-            f"{path} holds {len(tiff.series)} images of different shapes: save one file for each"
-        )
-    pages = [page for other in tiff.series for page in other.pages]
-    return tifffile.TiffPageSeries(pages, (len(tiff.series), *series.shape), series.dtype, "I" + series.axes)
+def _series(
+    tiff: tifffile.TiffFile, path: Path, position: int | None, frame_axes: str
+) -> tuple[Any, int, int | None]:
+    """The image to read, its number in the file, and the position it is. Appended pages count as one."""
+    numbers = [n for n, series in enumerate(tiff.series) if not _SIDE_IMAGE.fullmatch(series.name)] or [0]
+    images = [tiff.series[number] for number in numbers]
+    first = images[0]
+    if len(images) == 1:
+        return first, numbers[0], None
+    if tiff.is_ome and (position is not None or any(set(own.axes) - set(frame_axes) for own in images)):
+        position = choose_position(path, [own.name for own in images], position)
+        return images[position], numbers[position], position
+    if any(other.shape != first.shape or other.dtype != first.dtype for other in images):
+        raise InputError(f"{path} holds {len(images)} images of different shapes: save one file for each")
+    pages = [page for other in images for page in other.pages]
+    stacked = tifffile.TiffPageSeries(pages, (len(images), *first.shape), first.dtype, "I" + first.axes)
+    return stacked, numbers[0], None
 
 
-def _check_complete(tiff: tifffile.TiffFile, ome: dict[str, str], path: Path) -> None:
+def _check_complete(tiff: tifffile.TiffFile, ome: list[ElementTree.Element], path: Path) -> None:
     """tifffile keeps what it can of a file that was cut short, which would drop frames in silence."""
     first, promised = tiff.pages.first, 0
     if ome:
-        planes = math.prod(int(ome.get(f"Size{axis}", 1)) for axis in "ZCT")
+        planes = sum(math.prod(int(image.get(f"Size{axis}", 1)) for axis in "ZCT") for image in ome)
         limits.check_limit(path, "planes", planes, limits.PLANES)
     elif tiff.imagej_metadata:
         promised = tiff.imagej_metadata.get("images", 1) * first.size
@@ -173,19 +184,31 @@ def _page_offsets(series: Any, path: Path) -> list[int]:
     return [page.offset for page in pages]
 
 
-def _voxel_size(tiff: tifffile.TiffFile, stated: dict[str, str]) -> tuple[dict[str, float], str | None]:
-    """The size along each axis that the file states, and its unit. A printer's dots per inch are ignored."""
-    if stated:
-        sizes = {
-            axis: float(stated[key]) * MICROMETRES.get(stated.get(f"{key}Unit", "µm"), 1.0)
-            for axis in "ZYX"
-            if (key := f"PhysicalSize{axis}") in stated
-        }
-        return sizes, "micrometer" if sizes else None
+def _ome_calibration(pixels: ElementTree.Element) -> Calibration:
+    keys = {"T": ("TimeIncrement", "s")} | {axis: (f"PhysicalSize{axis}", "µm") for axis in "ZYX"}
+    sizes: dict[str, tuple[Any, object]] = {
+        axis: (pixels.get(key, 0), pixels.get(f"{key}Unit", unit)) for axis, (key, unit) in keys.items()
+    }
+    # Many microscopes stamp each plane instead. In reverse, the first plane of a frame counts.
+    stamps = {
+        int(plane.get("TheT", 0)): float(plane.attrib["DeltaT"])
+        * (seconds(plane.get("DeltaTUnit", "s")) or 0)
+        for plane in reversed(pixels.findall("{*}Plane[@DeltaT]"))
+    }
+    if len(stamps) > 1 and not float(sizes["T"][0]):
+        frames, times = np.array(sorted(stamps.items())).T
+        sizes["T"] = (np.median(np.diff(times) / np.diff(frames)), "s")
+    return Calibration.stated(sizes)
+
+
+def _imagej_calibration(tiff: tifffile.TiffFile) -> Calibration:
+    """A printer's dots per inch are ignored."""
     imagej = tiff.imagej_metadata or {}
-    if "unit" not in imagej and "spacing" not in imagej:
-        return {}, None
-    across, down = tiff.pages.first.resolution
-    scale = MICROMETRES.get(imagej.get("unit", ""))
-    sizes = {"Z": abs(float(imagej.get("spacing", 1))), "Y": 1 / (down or 1), "X": 1 / (across or 1)}
-    return {axis: size * (scale or 1) for axis, size in sizes.items()}, "micrometer" if scale else None
+    sizes = {"T": (imagej.get("finterval", 0), imagej.get("tunit", "s"))}
+    if "unit" in imagej or "spacing" in imagej:
+        (across, down), unit = tiff.pages.first.resolution, imagej.get("unit")
+        # ImageJ leaves out a z step of 1.
+        step = abs(float(imagej.get("spacing", "slices" in imagej)))
+        sizes |= {"Z": (step, imagej.get("zunit", unit)), "Y": (1 / (down or 1), imagej.get("yunit", unit))}
+        sizes["X"] = (1 / (across or 1), unit)
+    return Calibration.stated(sizes)

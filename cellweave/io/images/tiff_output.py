@@ -9,22 +9,34 @@ import tifffile
 
 from cellweave.io.images.masks import Masks
 from cellweave.io.images.sequence import Images
+from cellweave.io.units import Calibration
 
 
-def write_mask(path: Path, mask: np.ndarray, spacing: tuple[float, ...], unit: str | None) -> None:
+def write_mask(path: Path, mask: np.ndarray, calibration: Calibration) -> None:
     """An OME-TIFF, since ImageJ's own kind holds no labels past 16 bits."""
-    axes = "ZYX"[-mask.ndim :]
-    metadata: dict[str, str | float] = {"axes": axes}
-    if unit or len(set(spacing)) > 1:
-        metadata |= {f"PhysicalSize{axis}": size for axis, size in zip(axes, spacing, strict=True)}
+    metadata = {"axes": "ZYX"[-mask.ndim :], **_ome_sizes(calibration)}
     tifffile.imwrite(path, mask, photometric="minisblack", compression="zlib", ome=True, metadata=metadata)
+
+
+def _ome_sizes(calibration: Calibration) -> dict[str, Any]:
+    metadata: dict[str, Any] = {"TimeIncrement": calibration.interval} if calibration.interval else {}
+    for axis, size in zip("ZYX", calibration[:3], strict=True):
+        if size:
+            metadata[f"PhysicalSize{axis}"] = size
+            # OME takes a size with no unit as micrometres.
+            metadata |= {} if calibration.unit or not calibration.x else {f"PhysicalSize{axis}Unit": "pixel"}
+    return metadata
 
 
 def write_stack(path: Path, source: Images | Masks, moved: Iterable[np.ndarray], reference: int) -> None:
     """A TIFF of frames that arrive one at a time, in a type and channels that hold all of `source`."""
     kinds = {(frame.dtype, np.atleast_3d(frame).shape[2]) for frame in source}
     dtype, channels = np.result_type(np.uint8, *(kind[0] for kind in kinds)), max(kind[1] for kind in kinds)
-    size, rgb = source[reference].shape[:2], channels == 3 and dtype == np.uint8
+    names = source.channel_names(reference)
+    # Frames in different stains have no names in common.
+    alike = all(source.channel_names(index) == names for index in range(len(source)))
+    named = alike and len(names) == channels and any(names)
+    size, rgb = source[reference].shape[:2], channels == 3 and dtype == np.uint8 and not named
 
     def pages() -> Iterator[np.ndarray]:
         for frame in map(np.atleast_3d, moved):
@@ -35,9 +47,9 @@ def write_stack(path: Path, source: Images | Masks, moved: Iterable[np.ndarray],
     axes, shape = (
         ("TYXS", (*size, 3)) if rgb else ("TCYX", (channels, *size)) if channels > 1 else ("TYX", size)
     )
-    metadata: dict[str, Any] = {"axes": axes}
-    if source.unit:
-        metadata |= {"PhysicalSizeY": source.spacing[0], "PhysicalSizeX": source.spacing[1]}
+    metadata: dict[str, Any] = {"axes": axes, **_ome_sizes(source.calibration(reference))}
+    if named:
+        metadata["Channel"] = {"Name": names}
     tifffile.imwrite(
         path,
         pages(),

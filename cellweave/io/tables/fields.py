@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from cellweave.errors import InputError
+from cellweave.io.tables.dialects import is_measurement
 
 _MISSING = ["", "NA", "N/A", "n/a", "NaN", "nan", "null", "NULL", "None", "#N/A", "#DIV/0!", "#NUM!"]
 _FORMULA = r"'*[=+\-@\t\r]"
@@ -28,8 +29,11 @@ def unescape_formulas(text: Any) -> Any:
 
 def parse_columns(
     fields: pa.Table, names: list[str], separator: str, first_line: int, path: Path
-) -> pd.DataFrame:
-    """Turn columns of numbers into numbers, and drop the empty rows and the empty, nameless columns."""
+) -> tuple[pd.DataFrame, dict[int, Any]]:
+    """Turn columns of numbers into numbers, and drop the empty rows and the empty, nameless columns.
+
+    With the table comes, by position, the text of each column that its numbers may not give back.
+    """
     texts = [pc.utf8_trim_whitespace(column) for column in fields.columns]
     del fields
     filled = np.zeros(len(texts[0]), bool)
@@ -47,15 +51,43 @@ def parse_columns(
     local = {index: _plain_signs(texts[index]) for index, values in enumerate(numbers) if values is None}
     local = {index: text for index, text in local.items() if _is_numeric(text)}
     if local:
-        plain = [texts[index] for index, values in enumerate(numbers) if values is not None]
+        plain = {index: texts[index] for index, values in enumerate(numbers) if values is not None}
         mark = _decimal_mark(local, plain, separator, names, lines, path)
-        for index, text in enumerate(texts):
-            if index in local or (mark == "," and numbers[index] is not None):
-                texts[index] = _with_point(local.get(index, text), mark)
-                numbers[index] = _as_numbers(texts[index])
+        for index, text in (local | plain if mark == "," else local).items():
+            respelled = _with_point(text, mark)
+            numbers[index] = _as_numbers(respelled)
+            if numbers[index] is not None or is_measurement(names[index]):
+                texts[index] = respelled
+    spellings = {index: texts[index] for index, values in enumerate(numbers) if _loses_text(values)}
     columns = [unescape_formulas(text) if v is None else v for text, v in zip(texts, numbers, strict=True)]
     table = pa.table(columns, names=[str(index) for index in kept]).to_pandas(split_blocks=True)
-    return table.set_axis(names, axis=1).set_axis(pd.Index(lines, name="line"))
+    for index, values in enumerate(numbers):
+        # pandas would make floats of ids with a blank among them.
+        if values is not None and values.null_count and _has_long_integers(values):
+            table.isetitem(index, values.to_pandas(types_mapper=lambda _: pd.Int64Dtype()))
+    return table.set_axis(names, axis=1).set_axis(pd.Index(lines, name="line")), spellings
+
+
+def as_written(values: Any, spelling: Any) -> Any:
+    """A column of numbers as text. Those that are still what was read are spelled as they were."""
+    known = _without_missing(spelling)
+    read, now = known.cast(pa.float64()), values.cast(pa.float64(), safe=False)
+    same = pc.coalesce(pc.equal(read, now), pc.and_(pc.is_null(known), pc.is_null(now)))
+    kept = pc.if_else(same, spelling, None)
+    return pc.coalesce(kept, values.cast(pa.string())) if kept.null_count else kept
+
+
+def _loses_text(values: Any) -> bool:
+    if values is None:
+        return False
+    return values.type != pa.int64() or values.null_count > 0 or _has_long_integers(values)
+
+
+def _has_long_integers(values: Any) -> bool:
+    return (
+        values.type == pa.int64()
+        and max(abs(end or 0) for end in pc.min_max(values).as_py().values()) > 2**53
+    )
 
 
 def _without_missing(text: Any) -> Any:
@@ -64,10 +96,12 @@ def _without_missing(text: Any) -> Any:
 
 
 def _as_numbers(text: Any) -> Any:
-    """The column as integers or floats, or None. Codes such as 007 stay text."""
+    """The column as integers or floats, or None. Codes such as 007, and ids past 64 bits, stay text."""
     if _any_match(
         text.filter(pc.and_not(pc.starts_with(text, "0"), pc.starts_with(text, "0."))), r"^0[0-9xX]"
     ):
+        return None
+    if _any_match(text[:100], r"^\d{20,}$") and not _any_match(text, r"[.eE]"):
         return None
     numbers = _cast(text)
     return _cast(_without_missing(text)) if numbers is None or pc.any(pc.is_nan(numbers)).as_py() else numbers
@@ -99,29 +133,57 @@ def _is_numeric(text: Any) -> bool:
 
 
 def _decimal_mark(
-    local: dict[int, Any], plain: list[Any], separator: str, names: list[str], lines: np.ndarray, path: Path
+    local: dict[int, Any],
+    plain: dict[int, Any],
+    separator: str,
+    names: list[str],
+    lines: np.ndarray,
+    path: Path,
 ) -> str:
-    """A comma or a point, by a value that can be read in only one way."""
+    """A comma or a point, by a value that can be read in only one way.
+
+    Positions and sizes decide first, since another column may be a list such as 1,2.
+    """
 
     def only(text: Any, pattern: str, other: str) -> bool:
         fits = pc.and_not(pc.match_substring_regex(text, pattern), pc.match_substring_regex(text, other))
         return bool(pc.any(fits).as_py())
 
-    comma = any(only(text, _COMMA, _POINT) or _any_match(text, r"^-?0,\d") for text in local.values())
-    if comma:
+    def commas(text: Any) -> bool:
+        return only(text, _COMMA, _POINT) or _any_match(text, r"^-?0,\d")
+
+    def points(text: Any) -> bool:
+        # If points marked thousands, the smaller numbers would have none.
+        return only(text, _POINT, _COMMA) or bool(
+            pc.all(pc.match_substring(_without_missing(text), ".")).as_py()
+        )
+
+    measured = {index: text for index, text in (local | plain).items() if is_measurement(names[index])}
+    if any(commas(text) for index, text in measured.items() if index in local):
         return ","
-    if any(only(text, _POINT, _COMMA) for text in [*local.values(), *plain]):
+    if any(map(points, measured.values())):
         return "."
+    if any(only(text, _POINT, _COMMA) for text in (local | plain).values()):
+        return "."
+    if separator != "," and any(map(commas, local.values())):
+        for index, text in plain.items():
+            if points(text):
+                raise _ambiguous("point", path, lines[0], names[index], text[0])
+        return ","
     for index, text in local.items():
         row = pc.index(pc.match_substring_regex(text, r"^[-+]?\d{1,3},\d{3}$"), True).as_py()
         if row >= 0 and separator == ";":
             return ","
         if row >= 0:
-            raise InputError(
-                f"{path}, line {lines[row]}, column {names[index]!r}: the comma in {text[row].as_py()!r} may "
-                "mark decimals or thousands; save the table with decimal points and no thousands separator"
-            )
+            raise _ambiguous("comma", path, lines[row], names[index], text[row])
     return "."
+
+
+def _ambiguous(mark: str, path: Path, line: int, name: str, value: Any) -> InputError:
+    return InputError(
+        f"{path}, line {line}, column {name!r}: the {mark} in {value.as_py()!r} may mark decimals or "
+        "thousands; save the table with decimal points and no thousands separator"
+    )
 
 
 def _with_point(text: Any, mark: str) -> Any:

@@ -1,56 +1,99 @@
-"""CSV and Parquet tables, as programs and spreadsheets save them."""
+"""Text, Excel and Parquet tables, as programs and spreadsheets save them."""
 
 import csv
+import gzip
 import io
 import re
 from collections import Counter
-from collections.abc import Iterator
-from itertools import islice
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
 
 from cellweave.errors import InputError, reading
 from cellweave.io import limits
+from cellweave.io.notes import unused
 from cellweave.io.paths import PathLike
-from cellweave.io.tables.fields import escape_formulas, parse_columns
+from cellweave.io.tables.fields import as_written, escape_formulas, parse_columns
+from cellweave.io.tables.header import Header, find_header
+from cellweave.io.tables.workbook import read_workbook
 
-_SEPARATORS = "\t;,| "
-_HEAD_LINES = 200
-_NUMBER = re.compile(r"[-+]?[.,]?\d[\d.,]*([eE][-+]?\d+)?")
-_UNIT = re.compile(r"-?|[(\[].*[)\]]|([µμunm]m|px|pixels?|microns?)(\^?[23²³])?|s|min|h|%|a\.u\.")
-_ROWS_AT_ONCE = 1 << 20
+_FIELDS_AT_ONCE = 1 << 20
 
 
-class _Header(NamedTuple):
-    separator: str
-    names: list[str]
-    lines: int  # before the first row of data
+class Spellings(NamedTuple):
+    """Columns of numbers as a file had them, so that a sample called 1.10 is not written as 1.1."""
+
+    texts: pa.Table
+    rows: np.ndarray  # for each row of the table that they belong to, its row in `texts`
+
+    def take(self, rows: np.ndarray | None) -> "Spellings":
+        return self if rows is None else Spellings(self.texts, self.rows[rows])
+
+
+class Table(NamedTuple):
+    """A table, with what its file says beside the values. All is by the name of the column."""
+
+    values: pd.DataFrame
+    where: object
+    spellings: Mapping[str, Any] = {}
+    units: Mapping[str, str] = {}  # from a row of units
+    notes: Sequence[str] = ()
+
+    def spelled(self, skip: Sequence[str] = ()) -> Spellings:
+        texts = {name: text for name, text in self.spellings.items() if name not in skip}
+        return Spellings(pa.table(texts), np.arange(len(self.values)))
 
 
 def read_table(path: PathLike) -> pd.DataFrame:
     """Read a table. Its index is the line in the file, or the row of a Parquet file, counted from 1."""
-    path = Path(path)
-    if not path.exists():
-        raise InputError(f"{path} does not exist")
-    limits.check_limit(path, "bytes", path.stat().st_size, limits.TABLE_BYTES)
-    return _read_parquet(path) if path.suffix.lower() in (".parquet", ".pq") else _read_text(path)
+    return open_table(Path(path), path).values
 
 
-def write_table(table: pd.DataFrame, path: PathLike) -> None:
+def open_table(source: Path | pd.DataFrame, where: object) -> Table:
+    """`where` names a DataFrame in messages."""
+    if isinstance(source, pd.DataFrame):
+        if not source.columns.is_unique:
+            raise InputError(
+                f"{where} has two columns named {source.columns[source.columns.duplicated()][0]!r}"
+            )
+        # The index of a table from `read_table` only places its rows.
+        return Table(source if source.index.name in ("line", "row") else with_index_columns(source), where)
+    if not source.exists():
+        raise InputError(f"{source} does not exist")
+    limits.check_limit(source, "bytes", source.stat().st_size, limits.TABLE_BYTES)
+    if source.suffix.lower() in (".parquet", ".pq"):
+        return Table(_read_parquet(source), source)
+    return _read_text(source)
+
+
+def write_table(table: pd.DataFrame, path: PathLike, spellings: Spellings | None = None) -> None:
     """Write CSV in which no text is taken for a formula by a spreadsheet."""
     header = io.StringIO()
     names = escape_formulas(pa.array([str(name) for name in table.columns], pa.string()))
     csv.writer(header, lineterminator="\r\n").writerow(names.to_pylist())
-    options = pyarrow.csv.WriteOptions(include_header=False, batch_size=1 << 14)
+    fits = spellings is not None and spellings.texts.num_columns and len(spellings.rows) == len(table)
+    step = max(_FIELDS_AT_ONCE // max(table.shape[1], 1), 1 << 10)
     with Path(path).open("wb") as stream:
-        stream.write(header.getvalue().removesuffix("\r\n").encode() + b"\n")
-        for begin in range(0, len(table), _ROWS_AT_ONCE):
-            columns = [_writable(column) for _, column in table.iloc[begin : begin + _ROWS_AT_ONCE].items()]
-            pyarrow.csv.write_csv(pa.table(columns, names=names.to_pylist()), stream, options)
+        stream.write(header.getvalue().removesuffix("\r\n").encode())
+        for begin in range(0, len(table), step):
+            rows, spelled = slice(begin, begin + step), {}
+            if spellings and fits:
+                texts = spellings.texts.take(spellings.rows[rows]).combine_chunks()
+                spelled = {
+                    name: text.chunk(0) for name, text in zip(texts.column_names, texts.columns, strict=True)
+                }
+            fields = [_fields(column, spelled.get(name)) for name, column in table.iloc[rows].items()]
+            # Arrow's own writer would put quotes round numbers that it is given as text.
+            lines = pc.binary_join_element_wise(*fields, ",", null_handling="replace")
+            text = pc.binary_join(pa.ListArray.from_arrays([0, len(lines)], lines), "\n")
+            stream.writelines([b"\n", text[0].as_buffer()])
+        stream.write(b"\n")
 
 
 def with_index_columns(table: pd.DataFrame) -> pd.DataFrame:
@@ -59,16 +102,23 @@ def with_index_columns(table: pd.DataFrame) -> pd.DataFrame:
     return table.reset_index(levels) if levels else table
 
 
-def _writable(column: pd.Series) -> Any:
-    if column.dtype.kind in "biuf":
-        return pa.array(column, from_pandas=True)
-    return escape_formulas(pa.array(column.astype("string"), pa.string(), from_pandas=True))
+def _fields(column: pd.Series, spelling: Any) -> Any:
+    numeric = column.dtype.kind in "biuf"
+    values = pa.array(column if numeric else column.astype("string"), from_pandas=True)
+    values = values.combine_chunks() if isinstance(values, pa.ChunkedArray) else values
+    if numeric:
+        return values.cast(pa.string()) if spelling is None else as_written(values, spelling)
+    # Where several tables were joined, only some may have held numbers.
+    text = values.cast(pa.string()) if spelling is None else pc.coalesce(spelling, values.cast(pa.string()))
+    return pc.binary_join_element_wise('"', pc.replace_substring(escape_formulas(text), '"', '""'), '"', "")
 
 
 def _read_parquet(path: Path) -> pd.DataFrame:
-    import pyarrow.parquet
+    from pyarrow.parquet import ParquetFile
 
-    with reading(path, "a Parquet file"), pyarrow.parquet.ParquetFile(path) as file:
+    # As bytes, since Arrow takes no name that is not UTF-8.
+    with reading(path, "a Parquet file"), pa.OSFile(bytes(path)) as stream:
+        file = ParquetFile(stream)
         values = file.metadata.num_rows * file.metadata.num_columns
         limits.check_limit(path, "bytes of values", 8 * values, limits.TABLE_BYTES)
         table = file.read(use_threads=False).to_pandas(
@@ -79,62 +129,34 @@ def _read_parquet(path: Path) -> pd.DataFrame:
     return table
 
 
-def _read_text(path: Path) -> pd.DataFrame:
+def _read_text(path: Path) -> Table:
     from bs4 import UnicodeDammit
 
     with reading(path, "a table"):
-        data = (
-            UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "cp1252"]).unicode_markup or ""
-        ).encode()
-        header = _find_header(data, path)
+        data, others = read_workbook(path) if path.suffix.lower() == ".xlsx" else (_read_bytes(path), [])
+        if data.startswith(b"\xd0\xcf\x11\xe0"):
+            raise InputError(f"{path} is in Excel's old format: save it as .xlsx or CSV")
+        data = (UnicodeDammit(data, user_encodings=["utf-8", "cp1252"]).unicode_markup or "").encode()
+        header = find_header(data, path)
         fields = _split(data, header, path)
     del data
-    table = parse_columns(fields, header.names, header.separator, header.lines + 1, path)
-    return table.set_axis(_distinct(list(table.columns)), axis=1)
+    table, texts = parse_columns(fields, header.names, header.separator, header.lines + 1, path)
+    names = _distinct(list(table.columns))
+    spellings = {names[index]: text for index, text in texts.items()}
+    return Table(table.set_axis(names, axis=1), path, spellings, header.units, unused("worksheets", others))
 
 
-def _find_header(data: bytes, path: Path) -> _Header:
-    """The header is the first line with the most names, under the separator that splits the most lines."""
-    head = list(islice(io.TextIOWrapper(io.BytesIO(data), encoding="utf-8", newline=""), _HEAD_LINES))
-    best, best_score = None, (0, 0)
-    for separator in _SEPARATORS:
-        if separator == " " and best:
-            break
-        rows = [next(csv.reader([line], delimiter=separator), []) for line in head]
-        widths = Counter(len(row) for row in rows if any(row))
-        for line, names, words in _possible_headers(rows):
-            if (score := (widths[len(names)], words)) > best_score:
-                best, best_score = _Header(separator, names, line + 1 + _extra_headers(rows, line)), score
-    if best is None:
-        start = next((line.strip()[:60] for line in head if line.strip()), None)
-        found = "it is empty" if start is None else f"it starts with {start!r}"
-        raise InputError(f"{path} has no header line with column names such as frame, y and x: {found}")
-    limits.check_limit(path, "columns", len(best.names), limits.TABLE_COLUMNS)
-    return best
+def _read_bytes(path: Path) -> bytes:
+    if path.suffix.lower() != ".gz":
+        return path.read_bytes()
+    unpacked = io.BytesIO()
+    with gzip.open(path) as stream:
+        while unpacked.write(stream.read(1 << 24)):
+            limits.check_limit(path, "bytes once unpacked", unpacked.tell(), limits.TABLE_BYTES)
+    return unpacked.getvalue()
 
 
-def _possible_headers(rows: list[list[str]]) -> Iterator[tuple[int, list[str], int]]:
-    """The line, fields and distinct words of each row that has several, until the numbers begin."""
-    numeric = 0
-    for line, row in enumerate(rows):
-        fields = [field.strip() for field in row]
-        words = [field for field in fields if field and not _NUMBER.fullmatch(field)]
-        if len(set(words)) > 1:
-            yield line, fields, len(set(words))
-        numeric += sum(map(bool, fields)) - len(words) > 1
-        if numeric > 5:
-            return
-
-
-def _extra_headers(rows: list[list[str]], line: int) -> int:
-    """A row of units may follow the header. TrackMate has long names and short names before it."""
-    below = rows[line + 1 : line + 4]
-    if "POSITION_X" in rows[line]:
-        return sum(not any(map(_NUMBER.fullmatch, row)) for row in below)
-    return int(bool(below) and all(map(_UNIT.fullmatch, below[0])))
-
-
-def _split(data: bytes, header: _Header, path: Path) -> pa.Table:
+def _split(data: bytes, header: Header, path: Path) -> pa.Table:
     """Every field as text, one row a line."""
     start = 0
     for _ in range(header.lines):

@@ -1,6 +1,7 @@
 """Descriptors for the cells of any input that has pixels or outlines."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -50,10 +51,25 @@ def read_with_mask(frames: Frames, index: int) -> tuple[Frame, np.ndarray]:
     if frame.mask is not None:
         return frame, frame.mask
     if frame.image is not None:
-        return frame, _discs(frame, frame.image.shape[:-1])
+        return frame, _discs(_in_pixels(frame, frames, index), frame.image.shape[:-1])
     corner = frame.cells[["y", "x"]].to_numpy().max(0, initial=0)
     reach = 3 * np.sqrt(frame.cells["area"].to_numpy().max(initial=1))
     return frame, frames.mask(index, tuple((corner + reach).astype(int) + 1))  # type: ignore[attr-defined]
+
+
+def _in_pixels(frame: Frame, frames: Frames, index: int) -> Frame:
+    """A table's cells in the pixels of their image."""
+    scale, calibration = frames.scale, frames.image_calibration(index)
+    if not scale.measured_axes and not scale.area_scale:
+        return frame
+    if not calibration.unit and "x" in scale.measured_axes:
+        raise InputError("the table's positions are in micrometres, and its images state no pixel size")
+    pixel, axes = calibration.spacing(frames.ndim), "zyx"[-frames.ndim :]
+    sizes = zip(axes, frame.spacing, pixel, strict=True)
+    moved = {axis: frame.cells[axis] * own / size for axis, own, size in sizes if axis in scale.measured_axes}
+    area = frame.cells["area"] * (scale.area_scale or np.prod(frame.spacing)) / np.prod(pixel)
+    cells = frame.cells.assign(**moved, area=area if calibration.unit else np.nan)
+    return replace(frame, cells=cells, spacing=pixel)
 
 
 def _discs(frame: Frame, shape: tuple[int, ...]) -> np.ndarray:
@@ -108,4 +124,5 @@ def describe_cells(
     table = pd.concat(progress_bar(tables, len(frames), "Describing", progress), ignore_index=True)
     if table.empty:
         raise InputError("the input holds no cells to describe")
+    table.attrs["assumptions"] = frames.assumptions()
     return table

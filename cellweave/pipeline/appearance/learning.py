@@ -162,7 +162,7 @@ class Learner:
 
     def _rivals(self, tracks: Tracks) -> np.ndarray:
         """Each cell's nearest neighbours, which compete for its links. In a sparse frame, any other cells."""
-        points = tracks.cells[tracks.axes].to_numpy() * tracks.spacing
+        points = tracks.common_cells[tracks.axes].to_numpy() * tracks.spacing
         rivals = np.random.default_rng(self.settings.seed).integers(len(points), size=(len(points), _RIVALS))
         for begin, end in pairwise(self.start):
             if (count := min(end - begin - 1, _RIVALS)) > 0:

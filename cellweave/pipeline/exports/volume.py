@@ -17,7 +17,8 @@ from cellweave.pipeline.exports.canvas import draw, in_squares, outline, warp_wi
 from cellweave.pipeline.graph.linked import LinkedCells
 from cellweave.pipeline.graph.masks import ResultMasks, unchanged_files
 from cellweave.pipeline.volume.branches import join_branches
-from cellweave.pipeline.volume.layout import lay_out, marker_names
+from cellweave.pipeline.volume.layout import lay_out
+from cellweave.pipeline.volume.markers import marker_names
 from cellweave.pipeline.work.progress import progress_bar
 from cellweave.transforms import Transform
 
@@ -39,7 +40,12 @@ def export_zarr(
     stored = ResultMasks(tracks, masks)
     if images is None and tracks.run.get("images"):
         images = unchanged_files(tracks, "images")
-    pictures = None if images is None else open_images(images, ndim=len(tracks.axes), count=len(stored))
+    shape = {"ndim": len(tracks.axes), "count": len(stored), "position": tracks.run.get("position")}
+    pictures = None if images is None else open_images(images, **shape)
+    if not tracks.in_pixels:
+        options["pixel_size"] = options.get("pixel_size") or stored.pixel_size()
+        if not options["pixel_size"]:
+            raise InputError("the table was in micrometres, and the masks state no pixel size: give it")
     inputs = stored.paths + (pictures.paths if pictures else [])
     check_folder(path, _KIND, inputs)
     timelapse = tracks.run.get("mode") == "timelapse"
@@ -56,12 +62,13 @@ def _plan_volume(
     masks: ResultMasks,
     *,
     sheet: Any = None,
+    markers: Any = None,
     thickness: float | None = None,
     pixel_size: float | None = None,
     align: bool = True,
     branches: bool = False,
 ) -> _Plan:
-    layout = lay_out(tracks, sheet, thickness, pixel_size)
+    layout = lay_out(tracks, sheet, thickness, pixel_size, markers, in_masks=True)
     alignment = layout.align(masks.centroids(), tracks.forest.track, align)
     ids = join_branches(tracks, masks, alignment) if branches else tracks.forest.track
     boxes = np.array(
@@ -87,16 +94,20 @@ def _plan_volume(
 def _plan_timelapse(
     tracks: LinkedCells, masks: ResultMasks, pixel_size: float | None = None, **options: Any
 ) -> _Plan:
-    if any(options.get(name) for name in ("sheet", "thickness", "branches")):
+    if any(options.get(name) for name in ("sheet", "markers", "thickness", "branches")):
         raise InputError(
-            "a sheet, a thickness and branches belong to serial sections, and this is a time-lapse"
+            "a sheet, markers, a thickness and branches belong to serial sections, and this is a time-lapse"
         )
+    if np.abs(tracks.magnification - 1).max() > 1e-3:
+        raise InputError("the frames differ in pixel size, and one OME-Zarr image has only one")
     masks.centroids()
     spacing = (*tracks.spacing[:-2], pixel_size, pixel_size) if pixel_size else tracks.spacing
     unit = "micrometer" if pixel_size else tracks.run.get("unit")
     shape, count = (len(masks), *np.max(list(masks.extents.values()), axis=0).tolist()), len(masks.index)
     axes = "t" + "".join(tracks.axes)
-    space = ome_zarr.Space(axes, shape, (1.0, *spacing), (0.0,) * len(axes), (None, *[unit] * len(spacing)))
+    interval = tracks.interval(masks.index)
+    units = (tracks.run.get("time_unit") if interval else None, *[unit] * len(spacing))
+    space = ome_zarr.Space(axes, shape, (interval or 1.0, *spacing), (0.0,) * len(axes), units)
     slots = [range(index, index + 1) for index in masks.index]
     return _Plan(space, slots, [Transform()] * count, tracks.forest.track, [{}] * count)
 
@@ -114,8 +125,15 @@ class _Writer:
         if images:
             self._index = tracks.positions_among(len(images), "images").tolist()
             kinds = [(plane.channels, plane.stack.dtype) for plane in map(images.plane, self._index)]
-            files, stated = list(map(str, images.paths)), list(map(images.channel_names, self._index))
-            self._names = marker_names(tracks, plan.sheet, [count for count, _ in kinds], files, stated)
+            sections = zip(
+                plan.sheet, map(images.channel_names, self._index), kinds, tracks.frames, strict=True
+            )
+            # Sections lie in planes of their own, so those with no names may share a channel.
+            self._names = [
+                marker_names(row, stated, count, frame)
+                or ["intensity" + f"_{c}" * (count > 1) for c in range(count)]
+                for row, stated, (count, _), frame in sections
+            ]
             dtype = np.result_type(np.uint8, *{kind for _, kind in kinds})
         self._ranges = {name: [np.inf, -np.inf] for names in self._names for name in names if name}
         self._root, labels = ome_zarr.create_groups(stage, "cells")

@@ -1,7 +1,7 @@
 """Cells, the links between them and the record of the run: what every later step reads."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
@@ -12,10 +12,13 @@ import pandas as pd
 from cellweave.engine import Links
 from cellweave.io.paths import PathLike
 from cellweave.io.results import LINK_COLUMNS, read_result
-from cellweave.io.tables.columns import cell_order, unclashed
+from cellweave.io.tables.columns import cell_order
+from cellweave.io.tables.files import Spellings
+from cellweave.io.tables.names import unclashed
 from cellweave.pipeline.graph.forest import Forest, grow_forest, link_rows
 from cellweave.pipeline.inputs.frame_cells import FrameCells
 from cellweave.pipeline.inputs.frames import frame_positions
+from cellweave.pipeline.inputs.scale import in_common_pixels
 
 _IDS = ("track_id", "lineage_id")
 
@@ -30,6 +33,7 @@ class LinkedCells:
     source: np.ndarray  # each link's rows in `cells`
     target: np.ndarray
     forest: Forest
+    spellings: Spellings | None = None  # of the columns that passed through
 
     @classmethod
     def from_links(cls, cells: pd.DataFrame, links: pd.DataFrame, run: dict[str, Any]) -> Self:
@@ -60,8 +64,10 @@ class LinkedCells:
     @classmethod
     def load(cls, folder: PathLike) -> Self:
         """Open a result folder."""
-        cells, links, run = read_result(Path(folder))
-        return cls.from_links(cells.drop(columns=list(_IDS), errors="ignore"), links, run)
+        cells, links, run, spellings = read_result(Path(folder))
+        order = cell_order(cells["frame"].to_numpy(), cells["label"].to_numpy())
+        loaded = cls.from_links(cells.drop(columns=list(_IDS), errors="ignore"), links, run)
+        return replace(loaded, spellings=spellings.take(order))
 
     @classmethod
     def of(cls, result: Self | PathLike) -> Self:
@@ -80,9 +86,42 @@ class LinkedCells:
     def spacing(self) -> tuple[float, ...]:
         return tuple(self.run.get("spacing") or [1.0] * len(self.axes))
 
+    @property
+    def in_pixels(self) -> bool:
+        """False for a table that gave y and x as lengths."""
+        return "x" not in self.run.get("measured_axes", "")
+
+    @property
+    def magnification(self) -> np.ndarray:
+        """(frames, axes): how many of a frame's own pixels span one of `spacing`, as the files stated."""
+        return np.divide(self.spacing, self.run.get("spacings") or [self.spacing] * len(self.frames))
+
+    @cached_property
+    def common_cells(self) -> pd.DataFrame:
+        """`cells`, with every frame in the pixels of `spacing`."""
+        mixed = "spacings" in self.run
+        return in_common_pixels(self.cells, self.frames, self.magnification) if mixed else self.cells
+
+    @property
+    def sizes(self) -> np.ndarray:
+        """Each cell's area or volume, in the unit of `spacing`."""
+        scale = self.run.get("area_scale") or np.prod(self.spacing)
+        return self.common_cells["area"].to_numpy(np.float64) * scale
+
+    @property
+    def times(self) -> np.ndarray | None:
+        """Each frame's time, if the input had any. `run["time_unit"]` is "second" if their unit is known."""
+        return np.array(self.run["times"], float) if "times" in self.run else None
+
+    def interval(self, indices: Sequence[int] | np.ndarray) -> float | None:
+        """The usual time from one index to the next, where the frames have these."""
+        if self.times is None or len(self.times) < 2:
+            return None
+        return float(np.median(np.diff(self.times) / np.diff(indices)))
+
     @cached_property
     def by_frame(self) -> FrameCells:
-        return FrameCells(self.cells, self.frames, self.spacing)
+        return FrameCells(self.common_cells, self.frames, self.spacing)
 
     @property
     def link_rows(self) -> Links:
@@ -94,7 +133,8 @@ class LinkedCells:
 
     def positions_among(self, count: int, what: str) -> np.ndarray:
         """Where each frame is in a sequence of `count` images."""
-        return np.array(frame_positions(self.frames, count, what, self.run.get("input_kind")))
+        kind, start = self.run.get("input_kind"), self.run.get("first_frame")
+        return np.array(frame_positions(self.frames, count, what, kind, start))
 
     @cached_property
     def tracks(self) -> pd.DataFrame:

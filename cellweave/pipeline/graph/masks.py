@@ -24,10 +24,10 @@ class ResultMasks:
         self.measured, self.outlined = kind == "masks", kind == "rois" and masks is None
         self._masks: Any
         if masks is not None:
-            self._masks = open_masks(masks)
+            self._masks = open_masks(masks, tracks.run.get("position"))
         elif has_stored_masks(tracks):
             files = unchanged_files(tracks, "inputs")
-            self._masks = open_masks(files) if self.measured else RoiMasks(files)
+            self._masks = open_masks(files, tracks.run.get("position")) if self.measured else RoiMasks(files)
         else:
             raise InputError(
                 "this needs the cells' masks, and the run read no mask files: give them with --masks"
@@ -50,6 +50,11 @@ class ResultMasks:
 
     def plane(self, index: int) -> MaskPlane:
         return open_masks([self._masks[index]]).plane(0) if self.outlined else self._masks.plane(index)
+
+    def pixel_size(self) -> float | None:
+        """In micrometres, as the first mask states it."""
+        size = None if self.outlined else self._masks.calibration(0).pixel_size
+        return size and size[1]
 
     def painted(self, index: int, values: np.ndarray) -> np.ndarray:
         """Mask `index` with each cell set to its entry in `values`, which has one for every cell."""
@@ -82,7 +87,10 @@ class ResultMasks:
         changed = np.setdiff1d(regions.label, labels, assume_unique=True)
         if not len(changed):
             recorded = cells[[*"zyx"[-regions.ndim :], "area"]].to_numpy(np.float64)
-            same = np.isclose(np.column_stack([regions.centroid, regions.area]), recorded, rtol=1e-9)
+            # A spreadsheet may have rounded them.
+            same = np.isclose(
+                np.column_stack([regions.centroid, regions.area]), recorded, rtol=1e-5, atol=0.006
+            )
             changed = labels[~same.all(axis=1)]
         if len(changed):
             raise InputError(f"{where} has changed since the run, at label {changed[0]}: link again")

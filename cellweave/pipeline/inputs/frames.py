@@ -15,10 +15,16 @@ from cellweave.features.measure import Regions, measure
 from cellweave.io.images.masks import MaskPlane, Masks
 from cellweave.io.images.planes import Plane
 from cellweave.io.images.sequence import Images, open_images
-from cellweave.io.paths import describe_files, file_state
-from cellweave.io.rois import RoiSets, measure_outlines, paint_outlines
+from cellweave.io.notes import file_notes
+from cellweave.io.outlines import measure_outlines, paint_outlines
+from cellweave.io.paths import Ordered, describe_files, file_state
+from cellweave.io.rois import RoiSets
+from cellweave.io.tables.cells import CellTable
+from cellweave.io.tables.files import Spellings
 from cellweave.io.tables.sheet import Sheet
+from cellweave.io.units import Calibration
 from cellweave.pipeline.inputs.measuring import cell_columns, check_shapes, intensity_columns, measure_section
+from cellweave.pipeline.inputs.scale import Scale
 from cellweave.pipeline.work.runner import Runner
 
 
@@ -41,15 +47,26 @@ class Frames(Sequence[Frame]):
 
     def __init__(self, numbers: Sequence[int], ndim: int, sources: list[Path]) -> None:
         self.numbers, self.ndim, self.sources = list(numbers), ndim, sources
-        self.spacing: tuple[float, ...] = (1.0,) * ndim
-        self.unit: str | None = None
+        self.scale = Scale((1.0,) * ndim)
+        self.group: str | None = None  # the stage position or well, if the input has several
+        self.spellings: Spellings | None = None
+        self.facts: dict[str, Any] = {}  # for the run's record
+        self.notes: list[str] = []  # what was assumed in opening the input
         self.images: Images | None = None
         self.masks: Masks | None = None
         self.sheet: Sheet = []
-        self.thickness: float | None = None
         self._image_index: Sequence[int] = ()
         self._tables: dict[int, pd.DataFrame] = {}
         self._states = {path: file_state(path) for path in sources}
+
+    @property
+    def spacing(self) -> tuple[float, ...]:
+        """A pixel's size in most frames."""
+        return self.scale.spacing
+
+    @property
+    def unit(self) -> str | None:
+        return self.scale.unit
 
     def __len__(self) -> int:
         return len(self.numbers)
@@ -84,17 +101,26 @@ class Frames(Sequence[Frame]):
             "inputs": describe_files(self.sources),
             "images": describe_files(self.images.paths) if self.images else [],
             "frames": self.numbers,
-            "spacing": list(self.spacing),
-            "unit": self.unit,
+            **self.facts,
+            **self.scale.record(),
+            "assumptions": self.assumptions(),
         }
         self.check_unchanged()
         channels = [self.images.channel_names(index) for index in self._image_index] if self.images else []
         known = {
             "sheet": self.sheet,
-            "thickness": self.thickness,
+            "group": self.group,
             "channels": any(map(any, channels)) and channels,
         }
         return record | {key: value for key, value in known.items() if value}
+
+    def assumptions(self) -> list[str]:
+        """What the input was taken to mean, and what was left unused, once the frames have been read."""
+        images = self.images.notes("Images") if self.images else []
+        return [*self._reading_notes(), *self.notes, *images, self.scale.note()]
+
+    def _reading_notes(self) -> list[str]:
+        return file_notes("Order", self.sources) if isinstance(self.sources, Ordered) else []
 
     def check_unchanged(self) -> None:
         for path, state in self._states.items():
@@ -105,28 +131,58 @@ class Frames(Sequence[Frame]):
         return None if self.images is None else self.images[self._image_index[index]]
 
     def attach(self, images: Any) -> None:
-        self.images = images = open_images(images, ndim=self.ndim, count=len(self))
+        position = self.facts.get("position")
+        if self.group is not None and position is None:
+            raise InputError(
+                "the table holds several positions or wells: link each alone with its own images"
+            )
+        self.images = images = open_images(images, ndim=self.ndim, count=len(self), position=position)
         self._states |= {path: file_state(path) for path in images.paths}
         if images.ndim != self.ndim:
             raise InputError(f"{images.where(0)} is {images.ndim}D, but the cells are {self.ndim}D")
-        self._image_index = frame_positions(self.numbers, len(images), "images", self.kind)
+        self._image_index = self.positions_among(len(images), "images")
+        if self.kind != "table":
+            own = self.masks.calibration if self.masks else lambda _: Calibration()
+            calibrations = [own(k).completed(images.calibration(k)) for k in range(len(self))]
+            self.scale = Scale.of_files(calibrations, self.ndim)
+
+    def positions_among(self, count: int, what: str) -> Sequence[int]:
+        """Where each frame is in a sequence of `count` images."""
+        return frame_positions(self.numbers, count, what, self.kind, self.facts.get("first_frame"))
+
+    def image_calibration(self, index: int) -> Calibration:
+        return self.images.calibration(self._image_index[index]) if self.images else Calibration()
 
 
-def frame_positions(numbers: list[int], count: int, what: str, kind: str | None) -> Sequence[int]:
-    """Where each numbered frame is among `count` images. A table has no rows for a frame with no cells."""
+def frame_positions(
+    numbers: list[int], count: int, what: str, kind: str | None, start: int | None
+) -> Sequence[int]:
+    """Where each numbered frame is among `count` images. A table has no rows for a frame with no cells.
+
+    `start` is the number that the table's program gives to the first frame, if that is known.
+    """
     first, last, exact = numbers[0], numbers[-1], kind != "table"
     if count == len(numbers):
         return range(count)
     if not exact and count == last - first + 1:
         return [number - first for number in numbers]
     # With room to spare, a table that starts at 1 may count from 0 or from 1.
-    if not exact and count > last and first >= 0 and first != 1:
-        return numbers
+    start = 0 if first == 0 or (start is None and first != 1) else start
+    if not exact and start is not None and start <= first and last - start < count:
+        return [number - start for number in numbers]
     raise InputError(f"there are {len(numbers)} frames of cells ({first} to {last}) but {count} {what}")
 
 
 class TableFrames(Frames):
     kind = "table"
+
+    @classmethod
+    def of(cls, table: CellTable, sources: list[Path]) -> "TableFrames":
+        frames = cls(table.cells, table.numbers, sources)
+        frames.group, frames.spellings = table.group, table.spellings
+        frames.facts, frames.notes = dict(table.facts), list(table.notes)
+        frames.scale = Scale.of_table(table.scales, frames.ndim, table.facts)
+        return frames
 
     def __init__(self, cells: pd.DataFrame, numbers: list[int], sources: list[Path]) -> None:
         super().__init__(numbers, 2 + ("z" in cells), sources)
@@ -149,8 +205,8 @@ class MaskFrames(Frames):
 
     def __init__(self, masks: Masks) -> None:
         super().__init__(range(len(masks)), masks.ndim, masks.paths)
-        self.masks, self.spacing, self.unit = masks, masks.spacing, masks.unit
-        self.thickness = masks.depth
+        self.masks = masks
+        self.scale = Scale.of_files(list(map(masks.calibration, range(len(masks)))), masks.ndim)
 
     def cells(self, index: int) -> pd.DataFrame:
         if index not in self._tables:
@@ -170,14 +226,11 @@ class MaskFrames(Frames):
     def planes(self, index: int) -> tuple[MaskPlane, Plane | None]:
         return self.masks.plane(index), self.images.plane(self._image_index[index]) if self.images else None
 
-    def attach(self, images: Any) -> None:
-        super().attach(images)
-        if self.images and self.spacing == (1.0,) * self.ndim:
-            self.spacing, self.unit = self.images.spacing, self.images.unit
-            self.thickness = self.images.depth
+    def _reading_notes(self) -> list[str]:
+        return self.masks.notes()
 
     def _read(self, index: int) -> Frame:
-        frame = read_frame(index, *self.planes(index), self.spacing)
+        frame = read_frame(index, *self.planes(index), self.scale.spacing_of(index))
         self._tables[index] = frame.cells
         return frame
 
@@ -204,6 +257,9 @@ class RoiFrames(Frames):
         tables = thread_map(self.cells, range(len(self)), runner.threads if self.images else 1)
         list(runner.watch(tables, len(self), "Measuring"))
 
+    def _reading_notes(self) -> list[str]:
+        return super()._reading_notes() + self._sets.notes()
+
     def mask(self, index: int, shape: tuple[int, ...]) -> np.ndarray:
         """The outlines, filled in an image of that shape."""
         return paint_outlines(self._sets.outlines(index), shape)
@@ -222,4 +278,4 @@ class RoiFrames(Frames):
                 means = pd.DataFrame(intensity_columns(regions.intensity_mean), index=regions.label)
                 cells = cells.join(means, on="label")
             self._tables[index] = cells
-        return Frame(index, self._tables[index], mask, image, None, self.spacing)
+        return Frame(index, self._tables[index], mask, image, None, self.scale.spacing_of(index))

@@ -7,7 +7,7 @@ import numpy as np
 from cellweave._runtime import thread_map
 from cellweave.errors import InputError
 from cellweave.features.measure import Regions, measure, merge
-from cellweave.io.images.masks import NOT_A_MASK, MaskPlane
+from cellweave.io.images.masks import NOT_A_MASK, MaskPlane, count_patches
 from cellweave.io.images.planes import Plane, Window, tiles
 from cellweave.io.store import Record
 
@@ -42,6 +42,11 @@ def check_shapes(mask: MaskPlane, image: Plane | None) -> None:
 def cell_columns(regions: Regions, mask: MaskPlane) -> Record:
     if _are_grey_levels(regions, math.prod(mask.extent)):
         raise InputError(f"most values in {mask.where} are strewn all over it, {NOT_A_MASK}")
+    if (patches := _class_patches(regions, mask)) > 10 * len(regions.label):
+        raise InputError(
+            f"{mask.where} has {len(regions.label)} values in {patches:,} patches, so they look like classes "
+            "of pixels and not cells: save the cells' class alone, or one label a cell"
+        )
     columns = {"label": regions.label, **dict(zip("zyx"[-regions.ndim :], regions.centroid.T, strict=True))}
     return columns | {"area": regions.area.copy(), **intensity_columns(regions.intensity_mean)}
 
@@ -50,6 +55,15 @@ def intensity_columns(means: np.ndarray) -> Record:
     if means.shape[1] == 1:
         return {"intensity": means[:, 0]}
     return {f"intensity_{channel}": column for channel, column in enumerate(means.T)}
+
+
+def _class_patches(regions: Regions, mask: MaskPlane) -> int:
+    """The number of patches, if there are a few values that each span the image. Otherwise 0."""
+    boxes = np.prod(regions.high - regions.low, axis=1)
+    if not 2 <= len(boxes) <= 8 or boxes.min() < math.prod(mask.extent) / 4 or mask.tiled:
+        return 0
+    labels = mask.read()
+    return sum(count_patches(labels == label) for label in regions.label)
 
 
 def _are_grey_levels(regions: Regions, pixels: int) -> bool:

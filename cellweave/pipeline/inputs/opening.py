@@ -1,76 +1,112 @@
 """Tell what kind of input was given, and open it as frames."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from cellweave.errors import InputError
+from cellweave.errors import InputError, SeveralPositionsError
 from cellweave.io.images.masks import open_masks
+from cellweave.io.notes import listed
 from cellweave.io.paths import Ordered, as_paths, kind_of, list_files
 from cellweave.io.tables.cells import read_cells
 from cellweave.io.tables.sheet import is_sheet, read_sheet
 from cellweave.pipeline.inputs.frames import Frames, MaskFrames, RoiFrames, TableFrames
 
 
-def open_frames(inputs: Any, *, images: Any = None, spacing: Sequence[float] | None = None) -> Frames:
+def open_groups(
+    inputs: Any,
+    *,
+    images: Any = None,
+    spacing: Sequence[float] | None = None,
+    columns: Mapping[str, str] | None = None,
+    group_by: str | Sequence[str] | None = None,
+) -> list[Frames]:
     """Open tables, label images or ROI sets: paths, a folder, DataFrames or arrays.
 
-    `images` gives one intensity image a frame. `spacing` is a pixel's size along (z,) y, x.
+    Each stage position or well has frames of its own. The options are those of `link_sections`.
     """
-    frames = inputs if isinstance(inputs, Frames) else _open(inputs)
-    if images is not None:
-        frames.attach(images)
-    if spacing is not None:
-        sizes = tuple(float(size) for size in np.ravel(spacing))
-        if len(sizes) != frames.ndim or not all(0 < size < np.inf for size in sizes):
-            axes = ", ".join("zyx"[-frames.ndim :])
-            raise InputError(f"spacing must be {frames.ndim} positive numbers ({axes}), got {list(sizes)}")
-        frames.spacing, frames.unit = sizes, None
-    return frames
+    group_by = [group_by] if isinstance(group_by, str) else group_by
+    groups = [inputs] if isinstance(inputs, Frames) else _Opener(columns, group_by).open(inputs)
+    for frames in groups:
+        if (columns or group_by) and frames.kind != "table":
+            raise InputError(f"columns can be named only in tables, and the input is {frames.kind}")
+        if images is not None:
+            frames.attach(images)
+        if spacing is not None:
+            frames.scale = frames.scale.with_spacing(spacing)
+    return groups
 
 
-def _open(inputs: Any) -> Frames:
-    if isinstance(inputs, Iterator):
-        first = next(inputs, None)
-        inputs = [] if first is None else chain([first], inputs)
-        if isinstance(first, pd.DataFrame) or as_paths(first):
-            inputs = list(inputs)
-    if isinstance(inputs, pd.DataFrame):
-        return TableFrames(*read_cells([inputs]), [])
-    if (paths := as_paths(inputs)) is not None:
-        return (
-            _open_sheet(paths[0])
-            if len(paths) == 1 and is_sheet(paths[0])
-            else _open_files(list_files(paths))
-        )
-    if isinstance(inputs, list | tuple) and all(map(_is_table, inputs)):
-        return TableFrames(*read_cells(list(map(_as_table, inputs))), [])
-    return MaskFrames(open_masks(inputs))
+def open_frames(inputs: Any, **options: Any) -> Frames:
+    """`open_groups`, for an input of one position."""
+    first, *others = open_groups(inputs, **options)
+    if others:
+        raise SeveralPositionsError("the input", [str(frames.group) for frames in (first, *others)])
+    return first
 
 
-def _open_files(files: list[Path]) -> Frames:
-    if kind_of(files[0]) == "tables":
-        return TableFrames(*read_cells(files, in_order=isinstance(files, Ordered)), files)
-    return RoiFrames(files) if kind_of(files[0]) == "rois" else MaskFrames(open_masks(Ordered(files)))
+class _Opener(NamedTuple):
+    columns: Mapping[str, str] | None
+    group_by: Sequence[str] | None
 
+    def open(self, inputs: Any) -> list[Frames]:
+        if isinstance(inputs, Iterator):
+            first = next(inputs, None)
+            inputs = [] if first is None else chain([first], inputs)
+            if isinstance(first, pd.DataFrame) or as_paths(first):
+                inputs = list(inputs)
+        if isinstance(inputs, pd.DataFrame):
+            return self._tables([inputs], [])
+        if (paths := as_paths(inputs)) is not None:
+            if len(paths) == 1 and is_sheet(paths[0], self.columns):
+                return self._sheet(paths[0])
+            return self._files(list_files(paths), in_order=False)
+        if isinstance(inputs, list | tuple) and all(map(_is_table, inputs)):
+            return self._tables(list(map(_as_table, inputs)), [])
+        return [MaskFrames(open_masks(inputs))]
 
-def _open_sheet(path: Path) -> Frames:
-    sheet = read_sheet(path)
-    frames = _open_files(Ordered(list_files(Ordered(Path(row["file"]) for row in sheet))))
-    if len(frames) != len(sheet):
-        raise InputError(f"{path} has {len(sheet)} rows, but its files hold {len(frames)} sections")
-    frames.sheet = sheet
-    if images := Ordered(Path(row["image"]) for row in sheet if "image" in row):
-        if len(images) != len(sheet):
+    def _tables(self, tables: Sequence[Any], files: list[Path], in_order: bool = False) -> list[Frames]:
+        return [TableFrames.of(table, files) for table in read_cells(tables, in_order, *self)]
+
+    def _files(self, files: Ordered, in_order: bool) -> list[Frames]:
+        if kind_of(files[0]) == "tables":
+            return self._tables(files, files, in_order)
+        if kind_of(files[0]) == "rois":
+            return [RoiFrames(files)]
+        try:
+            return [MaskFrames(open_masks(files))]
+        except SeveralPositionsError as several:
+            names = several.names
+        if len(set(names) - {""}) < len(names):
+            names = [f"position_{number}" for number in range(len(names))]
+        groups: list[Frames] = [MaskFrames(open_masks(files, number)) for number in range(len(names))]
+        for number, (frames, name) in enumerate(zip(groups, names, strict=True)):
+            frames.group, frames.facts["position"] = name, number
+            frames.notes.append(f"Linked apart by position: {listed(names)}.")
+        return groups
+
+    def _sheet(self, path: Path) -> list[Frames]:
+        sheet, notes = read_sheet(path)
+        files = Ordered(Path(row["file"]) for row in sheet)
+        images = Ordered(Path(row["image"]) for row in sheet if "image" in row)
+        files.how = images.how = "as in the sheet"
+        if images and len(images) != len(sheet):
             raise InputError(
                 f"{path} names an image for {len(images)} of its {len(sheet)} sections: name all"
             )
-        frames.attach(images)
-    return frames
+        groups = self._files(list_files(files), in_order=True)
+        for frames in groups:
+            if len(frames) != len(sheet):
+                raise InputError(f"{path} has {len(sheet)} rows, but its files hold {len(frames)} sections")
+            frames.sheet, frames.facts["sheet_file"] = sheet, str(path.resolve())
+            frames.notes += notes
+            if images:
+                frames.attach(images)
+        return groups
 
 
 def _is_table(item: Any) -> bool:

@@ -49,7 +49,7 @@ def segment(
                 found = f"{frames.where(index)} has channels 0 to {image.shape[-1] - 1}"
                 raise InputError(f"{found}, but {list(channels)} were asked for")
             image = image[..., list(channels)]
-        mask = segmenter(image, frames.spacing, diameter)
+        mask = segmenter(image, frames.calibration(index).spacing(frames.ndim), diameter)
         return mask.astype(np.promote_types(np.min_scalar_type(mask.max()), np.uint16))
 
     # Torch has threads of its own.

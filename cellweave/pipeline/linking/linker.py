@@ -1,20 +1,31 @@
 """`link_sections` and `link_timelapse`: open the input, and link its frames."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from cellweave.pipeline.inputs.frames import Frames
-from cellweave.pipeline.inputs.opening import open_frames
+import numpy as np
+
+from cellweave.errors import InputError
+from cellweave.pipeline.inputs.frames import Frames, TableFrames
+from cellweave.pipeline.inputs.opening import open_groups
+from cellweave.pipeline.inputs.scale import Scale, in_common_pixels
 from cellweave.pipeline.linking import sections, timelapse
+from cellweave.pipeline.result.groups import TrackGroups
 from cellweave.pipeline.result.tracks import Tracks
-from cellweave.pipeline.work.runner import open_runner
+from cellweave.pipeline.work.runner import Runner, open_runner
+
+# Pixel sizes that differ by less than this share are linked as one.
+_SAME_SIZE = 0.02
 
 
 def link_sections(
     cells: Any,
     *,
     images: Any = None,
+    columns: Mapping[str, str] | None = None,
+    group_by: Sequence[str] | None = None,
     cues: Sequence[str] = (),
     embed: Any = False,
     registration: Any = None,
@@ -23,7 +34,7 @@ def link_sections(
     scheduler: Any = None,
     store: Any = None,
     progress: bool = False,
-) -> Tracks:
+) -> Tracks | TrackGroups:
     """Link the cells of serial sections, given as a table, label images, ROI sets or paths.
 
     `images` adds each cell's brightness to the result, and `embed` a learnt appearance to the evidence.
@@ -31,10 +42,14 @@ def link_sections(
     `registration` says where the cells of one section are expected in the next. `spacing` is a pixel's
     size along (z,) y, x. `scheduler` is a Dask client or an address. `store` is a folder that keeps each
     finished section and pair, so that another run computes only what is new.
+
+    `columns` names a table's columns outright, as in {"x": "east", "y": "north"}. Stage positions or wells
+    are linked apart, and then the result is a `TrackGroups`. `group_by` names their columns in a table where
+    they are not known ones; an empty list links all rows together.
     """
     return _run(
         sections.link_frames,
-        open_frames(cells, images=images, spacing=spacing),
+        open_groups(cells, images=images, spacing=spacing, columns=columns, group_by=group_by),
         cues=cues,
         embed=embed,
         registration=registration,
@@ -49,6 +64,8 @@ def link_timelapse(
     cells: Any,
     *,
     images: Any = None,
+    columns: Mapping[str, str] | None = None,
+    group_by: Sequence[str] | None = None,
     cues: Sequence[str] = (),
     embed: Any = False,
     registration: Any = None,
@@ -57,16 +74,17 @@ def link_timelapse(
     scheduler: Any = None,
     store: Any = None,
     progress: bool = False,
-) -> Tracks:
+) -> Tracks | TrackGroups:
     """Track moving and dividing cells, given as a table, label images or paths.
 
     `images` adds each cell's brightness as a cue, and `embed` a learnt appearance. `registration` says where
     the cells of one frame are expected in the next. `spacing` is a pixel's size along (z,) y, x.
-    `cues`, `scheduler` and `store` are as in `link_sections`; the last two serve the measuring of masks.
+    `columns`, `group_by`, `cues`, `scheduler` and `store` are as in `link_sections`; the last two serve the
+    measuring of masks.
     """
     return _run(
         timelapse.link_frames,
-        open_frames(cells, images=images, spacing=spacing),
+        open_groups(cells, images=images, spacing=spacing, columns=columns, group_by=group_by),
         cues=cues,
         embed=embed,
         registration=registration,
@@ -79,7 +97,7 @@ def link_timelapse(
 
 def _run(
     link_frames: Callable[..., Tracks],
-    frames: Frames,
+    groups: list[Frames],
     *,
     cues: Sequence[str],
     embed: Any,
@@ -88,18 +106,42 @@ def _run(
     scheduler: Any,
     store: Any,
     progress: bool,
-) -> Tracks:
+) -> Tracks | TrackGroups:
     """Call a `link_frames` with the priors, the embeddings and the runner that the arguments ask for."""
+    if len(groups) > 1 and (registration is not None or getattr(embed, "save", None)):
+        raise InputError("a registration or a saved embedding is for one position, and the input has several")
     priors = None
     if registration is not None:
         from cellweave.pipeline.warps.priors import as_priors
 
-        priors = as_priors(registration, frames)
+        priors = as_priors(registration, groups[0])
 
-    with open_runner(threads, scheduler, store, frames.check_unchanged, progress) as runner:
-        link = partial(link_frames, frames, runner, cues=cues, priors=priors)
+    def link_group(frames: Frames, runner: Runner) -> Tracks:
+        link = partial(_link_at_one_scale, link_frames, frames, runner, cues=cues, priors=priors)
         if not embed:
             return link()
         from cellweave.pipeline.appearance.embedding import link_with_embeddings
 
         return link_with_embeddings(link, frames, embed, runner)
+
+    with open_runner(threads, scheduler, store, groups[0].check_unchanged, progress) as runner:
+        results = [replace(link_group(own, runner), spellings=own.spellings) for own in groups]
+    if groups[0].group is None:
+        return results[0]
+    return TrackGroups({tracks.run["group"]: tracks for tracks in results})
+
+
+def _link_at_one_scale(
+    link_frames: Callable[..., Tracks], frames: Frames, runner: Runner, **options: Any
+) -> Tracks:
+    """Frames of several pixel sizes are linked in common pixels. The result keeps their own."""
+    magnification = np.divide(frames.spacing, frames.scale.spacings or [frames.spacing])
+    if np.abs(magnification - 1).max() < _SAME_SIZE:
+        return link_frames(frames, runner, **options)
+    frames.measure(runner)
+    cells = frames.table()
+    common = TableFrames(in_common_pixels(cells, frames.numbers, magnification), frames.numbers, [])
+    common.scale = Scale(frames.spacing)
+    tracks = link_frames(common, runner, **options)
+    own = cells.filter([*tracks.axes, "area"])
+    return replace(tracks, cells=tracks.cells.assign(**own), run=tracks.run | frames.describe())

@@ -1,14 +1,15 @@
 """The result of a run."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from cellweave.errors import InputError
-from cellweave.io.atomic import output_folder
 from cellweave.io.paths import PathLike
-from cellweave.io.results import write_result
+from cellweave.io.results import result_folder, write_result
 from cellweave.pipeline.graph.linked import LinkedCells
 from cellweave.report import write_report
 
@@ -20,24 +21,26 @@ class Tracks(LinkedCells):
     """Cells, the links between them and the record of the run. Make one with `from_links` or `load`."""
 
     def save(self, folder: PathLike, *, threads: int | None = None) -> None:
-        """Write the result folder. It replaces an earlier result and nothing else."""
-        inputs = [file["path"] for file in self.run.get("inputs", []) + self.run.get("images", [])]
-        with output_folder(folder, "result", inputs) as stage:
-            self.write(stage, threads=threads)
+        """Write the result folder. It replaces an earlier result that is unchanged, and nothing else."""
+        with self.saving(folder, threads=threads):
+            pass
 
-    def write(self, stage: Path, *, threads: int | None = None) -> None:
-        """Write the five files into a folder from `output_folder`, to which the caller may add its own."""
-        write_result(
-            stage, {"cells": self.cells, "links": self.links, "tracks": self.tracks}, self.run, threads
-        )
-        write_report(self, stage / "report.html")
+    @contextmanager
+    def saving(self, folder: PathLike, *, threads: int | None = None) -> Iterator[Path]:
+        """`save`, with a folder in which the caller may add files of its own."""
+        tables = {"cells": self.cells, "links": self.links, "tracks": self.tracks}
+        with result_folder(folder, self.run) as stage:
+            write_result(stage, tables, self.run, threads, self.spellings)
+            write_report(self, stage / "report.html")
+            yield stage
 
     def export(
         self, format: str, path: PathLike, *, masks: Any = None, progress: bool = False, **options: Any
     ) -> None:
         """Write "ctc", "geff", "trackmate" or "zarr". `masks` stands in for the run's own label images.
 
-        "zarr" also takes `images`, and `reconstruct`'s sheet, thickness, pixel_size, align and branches.
+        "zarr" also takes `images`, and these of `reconstruct`:
+        sheet, markers, thickness, pixel_size, align and branches.
         """
         # The writers' libraries are slow to load.
         from cellweave.pipeline.exports.formats import EXPORTS

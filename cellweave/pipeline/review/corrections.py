@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +13,9 @@ from cellweave.engine.links import Constraints, Links, among
 from cellweave.errors import InputError
 from cellweave.io.paths import PathLike
 from cellweave.io.results import LINK_COLUMNS, link_table
-from cellweave.io.tables.columns import plain_name, refuse
+from cellweave.io.tables.columns import refuse
 from cellweave.io.tables.files import read_table
+from cellweave.io.tables.names import plain_name
 from cellweave.pipeline.graph.forest import CellIndex
 from cellweave.pipeline.result.tracks import Tracks
 from cellweave.pipeline.review.mending import mend
@@ -56,7 +58,8 @@ def correct(
         "solved_again": solved,
         "timings": tracks.run.get("timings", {}) | {"correct": time.perf_counter() - start},
     }
-    return Tracks.from_rows(tracks.cells.drop(columns=["track_id", "lineage_id"]), found, run)
+    corrected = Tracks.from_rows(tracks.cells.drop(columns=["track_id", "lineage_id"]), found, run)
+    return replace(corrected, spellings=tracks.spellings)
 
 
 def changes(before: Tracks, after: Tracks) -> tuple[int, int]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,9 +10,10 @@ import pandas as pd
 
 from cellweave.io.atomic import output_folder
 from cellweave.io.exports.anndata import write_anndata
-from cellweave.io.paths import PathLike
+from cellweave.io.notes import listed
+from cellweave.io.paths import PathLike, as_paths
 from cellweave.io.results import write_result
-from cellweave.io.tables.columns import unclashed
+from cellweave.io.tables.names import unclashed
 from cellweave.pipeline.graph.linked import LinkedCells
 from cellweave.pipeline.graph.masks import ResultMasks
 from cellweave.pipeline.inputs.frame_cells import FrameCells
@@ -36,13 +38,16 @@ class Reconstruction:
     transforms: list[Transform]  # from each section's pixels to the volume's
     units: dict[str, Any]
     tracks: LinkedCells
+    assumptions: list[str]
+    inputs: list[Path]  # the sheet and the measurements
 
     def save(self, folder: PathLike, *, threads: int | None = None) -> None:
         """Write the tables and the transforms. They replace an earlier reconstruction and nothing else."""
         tables = {"markers": self.markers, "aligned": self.aligned, "sections": self.sections}
-        with output_folder(folder, KIND) as stage:
-            write_result(stage, tables, {"mode": KIND, "markers": self.marker_names, **self.units}, threads)
-            self.markers.to_parquet(stage / "markers.parquet", index=False)
+        with output_folder(folder, KIND, self.inputs) as stage:
+            run = {"mode": KIND, "markers": self.marker_names, **self.units, "assumptions": self.assumptions}
+            write_result(stage, tables, run, threads)
+            (stage / "markers.parquet").write_bytes(self.markers.to_parquet(index=False))
             write_anndata(stage / "markers.h5ad", self.markers, self.marker_names)
             write_report(self.tracks, stage / "report.html", self.markers)
             (stage / "transforms").mkdir()
@@ -54,6 +59,7 @@ def reconstruct(
     tracks: LinkedCells | PathLike,
     *,
     sheet: Any = None,
+    markers: str | Sequence[str] | None = None,
     measurements: Any = None,
     values: Sequence[str] | None = None,
     thickness: float | None = None,
@@ -66,10 +72,11 @@ def reconstruct(
 
     `sheet` is a section sheet, `measurements` one table a section and `values` the columns of those that
     hold markers. `thickness` and `pixel_size` are in micrometres. `branches` keeps profiles that branch or
-    merge as one object, for which it reads the run's masks, or else `masks`.
+    merge as one object, for which it reads the run's masks, or else `masks`. `markers` names the stain of
+    each section, or of all; sections whose stain has no name keep separate columns.
     """
     tracks = LinkedCells.of(tracks)
-    layout, ids = lay_out(tracks, sheet, thickness, pixel_size), tracks.forest.track
+    layout, ids = lay_out(tracks, sheet, thickness, pixel_size, markers), tracks.forest.track
     points = tracks.cells[["y", "x"]].to_numpy(np.float64)
     alignment = layout.align(points, ids, align)
     if branches:
@@ -80,7 +87,7 @@ def reconstruct(
     aligned = np.concatenate(moved) * min(layout.pixel)
     cell, numbers = pd.factorize(ids, sort=True)
     columns = {"cell_id": numbers, **cell_geometry(tracks, layout, aligned, cell)}
-    means = marker_means(tracks, layout, cell, measurements, values)
+    means, notes = marker_means(tracks, layout, cell, measurements, values)
     names = unclashed(list(means), list(columns))
     places = {"cell_id": ids, "z": layout.z[layout.section], "y": aligned[:, 0], "x": aligned[:, 1]}
     return Reconstruction(
@@ -91,7 +98,15 @@ def reconstruct(
         alignment.transforms,
         {"pixel_size": min(layout.pixel), "unit": layout.unit, "depth_unit": layout.depth_unit},
         tracks,
+        [_units_note(layout), *layout.notes, *notes],
+        [*(as_paths(sheet) or ()), *(as_paths(measurements) or ())],
     )
+
+
+def _units_note(layout: Layout) -> str:
+    plane, depth = ("µm" if unit else "(no unit)" for unit in (layout.unit, layout.depth_unit))
+    thickness = listed(f"{size:.4g}" for size in np.unique(layout.thickness))
+    return f"Units: y and x count steps of {min(layout.pixel):.4g} {plane}; thickness {thickness} {depth}."
 
 
 def _describe_sections(
@@ -107,7 +122,7 @@ def _describe_sections(
         members = np.flatnonzero((alignment.block == block) & ~ruined).tolist()
         misplaced[members] = find_swapped([aligned[layout.rows(k)] for k in members], lengths.median() + 1e-9)
     if ruined.any():
-        stack = FrameCells(tracks.cells, tracks.frames, layout.pixel)
+        stack = FrameCells(tracks.common_cells, tracks.frames, layout.pixel)
         strays = find_strays(list(map(stack.cells, range(count))), ruined, np.append(tracks.linked_shares, 0))
         ruined, misplaced = ruined & ~strays, misplaced | strays
     columns = {

@@ -1,32 +1,87 @@
 """A table of points in a sequence's frames, and carrying it into the reference."""
 
+from collections.abc import Sequence
+from typing import NamedTuple
+
 import numpy as np
 import pandas as pd
 
-from cellweave.io.tables.columns import frame_column, numbers, refuse, require_column, unclashed
+from cellweave.errors import InputError
+from cellweave.io.tables.columns import numbers, refuse
+from cellweave.io.tables.files import Table
+from cellweave.io.tables.names import unclashed
+from cellweave.io.tables.roles import Roles
 from cellweave.transforms import Transform
 
+PixelSizes = Sequence[tuple[float, float] | None]  # in micrometres, one a frame
 
-def read_points(table: pd.DataFrame, count: int, where: object) -> tuple[np.ndarray, np.ndarray, list[str]]:
-    """Each row's frame among `count` and its position, and the names of the y and x columns."""
-    name = frame_column(table) or require_column(table, "frame", where)
-    frames, axes = (
-        numbers(table, name, where, whole=True),
-        [require_column(table, axis, where) for axis in "yx"],
+
+class Points(NamedTuple):
+    table: Table
+    frames: np.ndarray  # from 0
+    pixels: np.ndarray  # (n, 2)
+    columns: list[str]  # of y and x
+    scale: float | None  # the micrometres in their unit, unless they are in pixels
+    note: str
+
+
+def read_points(table: Table, sizes: PixelSizes) -> Points:
+    roles, values, where = Roles(table), table.values, table.where
+    if (name := roles.frame()) is None:
+        raise InputError(f"{where} has no column 'frame'")
+    for axis in "yx":
+        if len(roles.axes.get(axis, ())) != 1:
+            raise InputError(f"{where} has no column {axis!r}")
+    frames = numbers(values, name, where, whole=True)
+    start = _first_frame(roles, name, frames, len(sizes))
+    refuse(
+        values,
+        name,
+        where,
+        (frames < start) | (frames >= len(sizes) + start),
+        f"a frame from {start} to {len(sizes) + start - 1}",
     )
-    # Frames count from 0, unless the table plainly counts from 1.
-    if len(frames) and frames.min() == 1 and frames.max() == count and len(np.unique(frames)) == count:
-        frames = frames - 1
-    refuse(table, name, where, (frames < 0) | (frames >= count), f"a frame from 0 to {count - 1}")
-    return frames, np.column_stack([numbers(table, axis, where) for axis in axes]), axes
+    frames, pixels = frames - start, np.column_stack([roles.position(axis) for axis in "yx"])
+    if scale := roles.axis_scale("x"):
+        if None in sizes:
+            raise InputError(
+                f"{where} has positions in micrometres, and frame {sizes.index(None)} states no pixel size: "
+                "give the points in pixels"
+            )
+        pixels *= scale / np.array(sizes)[frames]
+    y, x = (roles.axes[axis][0] for axis in "yx")
+    unit = "a unit of length" if scale else "pixels"
+    note = f"Points: y = {y!r} and x = {x!r}, in {unit}; {name!r} counts frames from {start}."
+    return Points(table, frames, pixels, [y, x], scale, note)
 
 
-def carry(points: pd.DataFrame, transforms: list[Transform], sound: list[bool]) -> pd.DataFrame:
-    frames, positions, axes = read_points(points, len(transforms), "the points table")
-    for frame, rows in pd.Series(frames).groupby(frames).indices.items():
+def _first_frame(roles: Roles, name: str, frames: np.ndarray, count: int) -> int:
+    """0 or 1: as the numbers show, or else as the column's name says."""
+    if not len(frames) or frames.min() < 1:
+        return 0
+    if (start := roles.first_frame(name)) is not None:
+        return start
+    if frames.max() == count:
+        return 1
+    if name == "frame" or frames.max() > count:
+        return 0
+    raise InputError(
+        f"{roles.table.where}, column {name!r}: frames {frames.min()} to {frames.max()} of {count} may count "
+        "from 0 or from 1. Rename the column 'frame' for 0, or 'slice' for 1"
+    )
+
+
+def carry(
+    points: Points, transforms: list[Transform], sound: list[bool], size: tuple[float, float] | None
+) -> pd.DataFrame:
+    """In the table's own unit. `size` is that of the reference's pixels."""
+    positions = points.pixels.copy()
+    for frame, rows in pd.Series(points.frames).groupby(points.frames).indices.items():
         positions[rows] = transforms[frame](positions[rows])
-    carried = points.assign(**dict(zip(axes, positions.T, strict=True)))
-    aligned = np.array(sound)[frames]
+    if points.scale and size:
+        positions *= np.divide(size, points.scale)
+    carried = points.table.values.assign(**dict(zip(points.columns, positions.T, strict=True)))
+    aligned = np.array(sound)[points.frames]
     if not aligned.all():
         carried = carried.set_axis(unclashed(list(carried.columns), ["aligned"]), axis=1).assign(
             aligned=aligned

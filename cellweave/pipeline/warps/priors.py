@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from cellweave.errors import InputError
-from cellweave.pipeline.inputs.frames import Frames, frame_positions
+from cellweave.pipeline.inputs.frames import Frames
 from cellweave.pipeline.warps.registration import Registration
 from cellweave.transforms import Transform
 
@@ -15,14 +15,15 @@ from cellweave.transforms import Transform
 @dataclass(frozen=True)
 class _Priors:
     transforms: list[Transform | None]
-    pixel: tuple[float, ...]
+    pixels: list[tuple[float, ...]]  # each frame's, in the unit of the points
 
     def __call__(self, source: int, target: int, points: np.ndarray) -> np.ndarray | None:
         there, back = self.transforms[source], self.transforms[target]
         if there is None or back is None:
             return None
         expected = np.array(points, float)
-        expected[:, -2:] = there.then(back.inverse())(expected[:, -2:] / self.pixel) * self.pixel
+        expected[:, -2:] = there.then(back.inverse())(expected[:, -2:] / self.pixels[source])
+        expected[:, -2:] *= self.pixels[target]
         return expected
 
 
@@ -42,5 +43,11 @@ def as_priors(registration: Registration | Sequence[Transform] | str | Path, fra
         transforms = list(registration)
     else:
         raise InputError("registration must be a result of `register`, its folder, or one Transform a frame")
-    positions = frame_positions(frames.numbers, len(transforms), "registered frames", frames.kind)
-    return _Priors([transforms[position] for position in positions], frames.spacing[-2:])
+    positions = frames.positions_among(len(transforms), "registered frames")
+    pixels = [frames.scale.spacing_of(index)[-2:] for index in range(len(frames))]
+    if "x" in frames.scale.measured_axes:
+        sizes = registration.pixel_sizes if isinstance(registration, Registration) else []
+        pixels = [size for position in positions if sizes and (size := sizes[position])]
+        if len(pixels) < len(frames):
+            raise InputError("the table is in micrometres, and the registered images stated no pixel size")
+    return _Priors([transforms[position] for position in positions], pixels)

@@ -22,6 +22,8 @@ from cellweave.transforms import Transform
 if TYPE_CHECKING:
     import pandas as pd
 
+    from cellweave.pipeline.warps.points import Points
+
 FORMAT_VERSION = 1
 
 
@@ -46,6 +48,13 @@ class Registration:
     def aligned(self) -> list[bool]:
         return [not problem for problem in self.problems]
 
+    @property
+    def pixel_sizes(self) -> list[tuple[float, float] | None]:
+        """Along y and x in micrometres, for each frame whose file stated them."""
+        return [
+            size and (size[0], size[1]) for size in self.run.get("pixel_sizes", [None] * len(self.shapes))
+        ]
+
     def image(self, index: int) -> np.ndarray:
         """A frame on the reference's pixels, channels last. One that is not aligned comes out as zeros."""
         if self.images is None:
@@ -58,12 +67,23 @@ class Registration:
 
         Points in a frame that failed are only guesses. If there are any, a column `aligned` marks them.
         """
+        return self._carry(self._points(points))
+
+    def _points(self, points: "pd.DataFrame | Points") -> "Points":
+        from cellweave.io.tables.files import Table
+        from cellweave.pipeline.warps.points import Points, read_points
+
+        if isinstance(points, Points):
+            return points
+        return read_points(Table(points, "the points table"), self.pixel_sizes)
+
+    def _carry(self, points: "Points") -> "pd.DataFrame":
         from cellweave.pipeline.warps.points import carry
 
-        return carry(points, self.transforms, self.aligned)
+        return carry(points, self.transforms, self.aligned, self.pixel_sizes[self.reference])
 
     def save(
-        self, folder: str | Path, *, points: "pd.DataFrame | None" = None, threads: int | None = None
+        self, folder: str | Path, *, points: "pd.DataFrame | Points | None" = None, threads: int | None = None
     ) -> None:
         """Write the transforms, the record, and whatever there is of images, masks, points and network."""
         paths = [path for source in (self.images, self.masks) if source is not None for path in source.paths]
@@ -75,7 +95,10 @@ class Registration:
             if points is not None:
                 from cellweave.io.tables.files import write_table
 
-                write_table(self.carry(points), stage / "points.csv")
+                points = self._points(points)
+                write_table(
+                    self._carry(points), stage / "points.csv", points.table.spelled(skip=points.columns)
+                )
             if self.model is not None:
                 (stage / "network.safetensors").write_bytes(self.model)
             if self.images is not None:
