@@ -55,9 +55,9 @@ class Regions(NamedTuple):
     @property
     def intensity_mean(self) -> np.ndarray:
         """(n, channels), over the pixels that are not NaN."""
-        totals, missing = np.hsplit(self.sums[:, _GEOMETRY:], 2)
-        counts = self.sums[:, :1] - missing
-        return totals / np.where(counts > 0, counts, np.nan)
+        middle = (_GEOMETRY + self.sums.shape[1]) // 2
+        counts = self.sums[:, :1] - self.sums[:, middle:]
+        return self.sums[:, _GEOMETRY:middle] / np.where(counts > 0, counts, np.nan)
 
 
 def measure(mask: np.ndarray, image: np.ndarray | None = None, origin: Sequence[int] = ()) -> Regions:

@@ -74,12 +74,13 @@ class _Witnesses:
         if len(values) != 2:
             return 0 if 0 in values else None
         low, high = sorted(values)
-        mostly_high = np.mean([np.mean(sample == high) for sample in samples]) > 0.5
+        mostly_high = sum(2 * np.count_nonzero(own == high) - own.size for own in samples) > 0
         if not low and not (mostly_high and self._invertible and _lines_the_edges(samples, high)):
             return 0
         # The background is in one piece, or in fewer than the cells.
-        lows, highs = (sum(count_patches(own == value) for own in samples) for value in (low, high))
-        if low and max(lows, highs) <= len(samples):
+        fullest = max(samples, key=lambda own: min(np.count_nonzero(own == value) for value in values))
+        lows, highs = (count_patches(fullest == value) for value in (low, high))
+        if low and max(lows, highs) <= 1:
             return None
         return high if lows > highs or (low and lows == highs and mostly_high) else low
 
@@ -115,7 +116,7 @@ class MaskPlane:
 
         if values[0] != values[1] and background not in values:
             return labels
-        pieces, count = ndimage.label(labels != background)
+        pieces, count = ndimage.label(labels != background if background else labels)
         # A lone cell keeps its label, unless that is just the white of a binary image.
         return pieces if background or count > 1 or values[1] in (255, 65535) else labels
 
@@ -169,9 +170,9 @@ def _two_values(labels: np.ndarray) -> tuple[int, int] | None:
     """The lowest and the highest value, if there are no others."""
     flat, low, high = labels.reshape(-1), 0, 0
     # A thin sample settles nearly every frame.
-    for values in (flat[::61].copy(), flat) if len(flat) else ():
+    for values in (flat[::509].copy(), flat) if len(flat) else ():
         low, high = values.min().item(), values.max().item()
-        if ((values != low) & (values != high)).any():
+        if low < high and np.count_nonzero(values == low) + np.count_nonzero(values == high) < len(values):
             return None
     return low, high
 

@@ -111,15 +111,15 @@ class _Reader:
         joined, scales, times = self._join(), self._scales(), self._times()
         texts = pa.concat_tables([part.spellings for part in self._parts], promote_options="default")
         names: Sequence[str | None] = [*self._names] or [None]
-        notes, every = self._notes(), np.arange(len(joined))
-        members = pd.Series(every).groupby(self._group).indices.values() if self._keys else [every]
-        for name, rows in zip(names, members, strict=True):
-            stamps = self._stamps[rows] if self._keys else self._stamps
-            frames, labels = number_times(stamps) if self._fractional else stamps, joined["label"].to_numpy()
-            order = cell_order(frames, labels[rows] if self._keys else labels)
-            rows, frames = (rows, frames) if order is None else (rows[order], frames[order])
-            cells = joined if rows is every else joined.take(rows).reset_index(drop=True)
-            cells.insert(0, "frame", frames)
+        notes, labels = self._notes(), joined["label"].to_numpy()
+        members = pd.Series(labels).groupby(self._group).indices.values() if self._keys else [slice(None)]
+        for name, member in zip(names, members, strict=True):
+            frames = number_times(self._stamps[member]) if self._fractional else self._stamps[member]
+            order = cell_order(frames, labels[member])
+            rows = np.arange(len(frames)) if order is None else order
+            frames, rows = frames[rows], member[rows] if self._keys else rows
+            cells = joined if order is None and not self._keys else joined.take(rows).reset_index(drop=True)
+            cells.insert(0, "frame", pd.Series(frames, copy=False))
             self._check(cells, rows)
             own = frames[np.append(True, frames[1:] != frames[:-1])] if self._numbered or self._keys else None
             numbered = list(range(self._count)) if own is None else own.tolist()

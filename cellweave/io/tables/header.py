@@ -64,6 +64,8 @@ def _possible_headers(rows: list[list[str]]) -> Iterator[tuple[int, int]]:
     """The number and the count of distinct words of each row that has several, until the numbers begin."""
     numeric = 0
     for number, row in enumerate(rows):
+        if len(row) < 2:
+            continue
         fields = [field.strip() for field in row]
         words = [field for field in fields if field and not _NUMBER.fullmatch(field)]
         if len(set(words)) > 1:

@@ -126,7 +126,7 @@ class Roles:
     def _counts_rows(self, name: str) -> bool:
         """Whether a column rises all the way in whole numbers, as row numbers do even after a filter."""
         column = self._values[name]
-        if column.dtype.kind not in "iuf" or len(column) < 3 or (column.iloc[:1000] % 1 != 0).any():
+        if column.dtype.kind not in "iuf" or len(column) < 3 or (column.array[:100] % 1 != 0).any():
             return False
         values = column.to_numpy(np.float64, na_value=np.nan)
         # Sorted again, they are still every number up to the last.

@@ -59,8 +59,9 @@ def intensity_columns(means: np.ndarray) -> Record:
 
 def _class_patches(regions: Regions, mask: MaskPlane) -> int:
     """The number of patches, if there are a few values that each span the image. Otherwise 0."""
-    boxes = np.prod(regions.high - regions.low, axis=1)
-    if not 2 <= len(boxes) <= 8 or boxes.min() < math.prod(mask.extent) / 4 or mask.tiled:
+    if not 2 <= len(regions.label) <= 8 or mask.tiled:
+        return 0
+    if np.prod(regions.high - regions.low, axis=1).min() < math.prod(mask.extent) / 4:
         return 0
     labels = mask.read()
     return sum(count_patches(labels == label) for label in regions.label)
@@ -68,6 +69,6 @@ def _class_patches(regions: Regions, mask: MaskPlane) -> int:
 
 def _are_grey_levels(regions: Regions, pixels: int) -> bool:
     """Whether the typical region is a thin dust across the image, as no cell is."""
-    boxes = np.prod(regions.high - regions.low, axis=1)
+    boxes = np.prod(regions.maxima - regions.minima + 1, axis=1)
     strewn = (boxes > pixels / 4) & (regions.area < boxes / 30)
     return bool(len(boxes) > 30 and strewn.mean() > 0.5)
