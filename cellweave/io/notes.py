@@ -4,12 +4,12 @@ from collections.abc import Iterable, Sequence
 
 from cellweave.io.paths import Ordered
 
-_NAMED = 8
+_NAMED = 10
 
 
 def listed(items: Iterable[object]) -> str:
     """The first few names and the last."""
-    names = [str(item)[:80] for item in items]
+    names = [str(item)[:400] for item in items]
     if len(names) > _NAMED:
         names[_NAMED - 2 : -1] = [f"... ({len(names) - _NAMED + 1:,} more)"]
     return ", ".join(names)

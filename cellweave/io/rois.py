@@ -137,7 +137,7 @@ def _entries(path: Path) -> list[tuple[str, bytes]]:
 
 def _outlines(roi: ImagejRoi, name: str) -> list[Outline]:
     """One outline, or one for each point of a multi-point ROI."""
-    noted = roi.z_position or max(roi.position, 0)
+    noted = max(roi.position, 0) or roi.z_position
     if not noted and not roi.t_position and (named := _SLICE_IN_NAME.fullmatch(name)):
         noted = int(named[1])
     if roi.roitype in (ROI_TYPE.OVAL, ROI_TYPE.RECT) and not roi.composite:

@@ -3,6 +3,7 @@
 import argparse
 
 from cellweave.cli import options
+from cellweave.cli.summary import print_assumptions
 from cellweave.cli.volume_options import add_volume_arguments, volume_options
 
 
@@ -19,11 +20,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     from cellweave.pipeline.result.tracks import Tracks
 
-    Tracks.load(arguments.result).export(
+    assumptions = Tracks.load(arguments.result).export(
         arguments.format,
         arguments.output,
         masks=arguments.masks,
         progress=True,
         **volume_options(arguments, "images"),
     )
+    print_assumptions(assumptions)
     print(f"Wrote {arguments.output}.")

@@ -32,6 +32,8 @@ class TiffStack:
             described = ElementTree.fromstring(tiff.ome_metadata or "<none/>").findall(".//{*}Pixels")
             _check_complete(tiff, described, path)
             series, number, self.part = _series(tiff, path, position, frame_axes)
+            if series.keyframe.parent is not tiff:
+                raise InputError(f"{path} keeps some of its planes in other files")
             ome = described[number] if number < len(described) else None
             self.shape: tuple[int, ...] = series.shape
             self.axes: str = series.axes

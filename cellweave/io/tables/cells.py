@@ -112,7 +112,9 @@ class _Reader:
         texts = pa.concat_tables([part.spellings for part in self._parts], promote_options="default")
         names: Sequence[str | None] = [*self._names] or [None]
         notes, labels = self._notes(), joined["label"].to_numpy()
-        members = pd.Series(labels).groupby(self._group).indices.values() if self._keys else [slice(None)]
+        members: Any = (
+            pd.Series(labels).groupby(self._group).indices.values() if self._keys else [slice(None)]
+        )
         for name, member in zip(names, members, strict=True):
             frames = number_times(self._stamps[member]) if self._fractional else self._stamps[member]
             order = cell_order(frames, labels[member])

@@ -32,6 +32,8 @@ def find_groups(
             refuse(values, name, roles.table.where, blank, "the name of a position or well")
     codes, found = pd.MultiIndex.from_arrays(list(keys.values())).factorize()
     names = ["_".join(map(_name, keys, values)) for values in found]
+    if len(set(names)) < len(names):
+        names = [f"{name}_{index}" for index, name in enumerate(names)]
     order = sorted(range(len(names)), key=lambda index: natural_key(names[index]))
     if group_by is None and (pd.Series(stamps).groupby(codes).nunique() == 1).all():
         raise InputError(

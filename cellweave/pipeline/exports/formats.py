@@ -70,10 +70,10 @@ def _frame_indices(tracks: LinkedCells) -> np.ndarray:
     return numbers - (start if numbers[0] > 0 else 0)
 
 
-def export_zarr(tracks: LinkedCells, path: Path, masks: Any, progress: bool, **options: Any) -> None:
+def export_zarr(tracks: LinkedCells, path: Path, masks: Any, progress: bool, **options: Any) -> list[str]:
     from cellweave.pipeline.exports import volume as zarr_export
 
-    zarr_export.export_zarr(tracks, path, masks, progress, **options)
+    return zarr_export.export_zarr(tracks, path, masks, progress, **options)
 
 
 def _graph(tracks: LinkedCells) -> tuple[np.ndarray, np.ndarray, tuple[float, ...], str | None]:
@@ -81,7 +81,7 @@ def _graph(tracks: LinkedCells) -> tuple[np.ndarray, np.ndarray, tuple[float, ..
     return edges, tracks.links["probability"].to_numpy(), tracks.spacing, tracks.run.get("unit")
 
 
-EXPORTS: dict[str, Callable[..., None]] = {
+EXPORTS: dict[str, Callable[..., list[str] | None]] = {
     "ctc": export_ctc,
     "geff": export_geff,
     "trackmate": export_trackmate,

@@ -1,5 +1,6 @@
 """A result as OME-Zarr: aligned sections as one 3D volume, or a time-lapse as it was imaged."""
 
+from collections.abc import Sequence
 from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,6 +14,7 @@ from cellweave.io.atomic import check_folder, output_folder
 from cellweave.io.images import ome_zarr
 from cellweave.io.images.planes import Window
 from cellweave.io.images.sequence import Images, open_images
+from cellweave.io.notes import listed
 from cellweave.pipeline.exports.canvas import draw, in_squares, outline, warp_window
 from cellweave.pipeline.graph.linked import LinkedCells
 from cellweave.pipeline.graph.masks import ResultMasks, unchanged_files
@@ -31,12 +33,16 @@ class _Plan(NamedTuple):
     transforms: list[Transform]  # into the array's pixels
     ids: np.ndarray  # one a cell
     sheet: list[dict[str, Any]]
+    assumptions: Sequence[str] = ()
 
 
 def export_zarr(
     tracks: LinkedCells, path: Path, masks: Any, progress: bool, *, images: Any = None, **options: Any
-) -> None:
-    """`images` stands in for the run's own. The other options are those of `_plan_volume`."""
+) -> list[str]:
+    """`images` stands in for the run's own. The other options are those of `_plan_volume`.
+
+    Returns what was assumed.
+    """
     stored = ResultMasks(tracks, masks)
     if images is None and tracks.run.get("images"):
         images = unchanged_files(tracks, "images")
@@ -55,6 +61,11 @@ def export_zarr(
         for frame in progress_bar(range(len(plan.slots)), len(plan.slots), "Writing", progress):
             writer.write(frame)
         writer.finish()
+    return [
+        *plan.assumptions,
+        *(pictures.notes("Images") if pictures else ()),
+        f"Channels: {listed(writer.channels)}.",
+    ]
 
 
 def _plan_volume(
@@ -87,7 +98,12 @@ def _plan_volume(
         "zyx", (slots[-1].stop, *(high - low).tolist()), (step, pixel, pixel), origin, units
     )
     return _Plan(
-        space, slots, [transform.then(shift) for transform in alignment.transforms], ids, layout.sheet
+        space,
+        slots,
+        [transform.then(shift) for transform in alignment.transforms],
+        ids,
+        layout.sheet,
+        layout.assumptions(),
     )
 
 
@@ -143,6 +159,10 @@ class _Writer:
         )
         self._image_levels = ome_zarr.create_levels(self._root, space, dtype, smooth=bool(images))
         self._label_levels = ome_zarr.create_levels(labels, plan.space, self._ids.dtype, smooth=False)
+
+    @property
+    def channels(self) -> list[str]:
+        return list(self._ranges)
 
     def write(self, frame: int) -> None:
         index, places = self._masks.index[frame], [(None, (slot,)) for slot in self._plan.slots[frame]]

@@ -109,7 +109,7 @@ class Scale:
         else:
             parts = ["no size is stated, so positions count as pixels"]
         parts += [f"z step {self.thickness:.4g}"] if self.thickness else []
-        parts += ["sizes in the table's own unit"] if self.area_scale else []
+        parts += ["areas are in a unit of length"] if self.area_scale else []
         if len(self.times) > 1:
             step = f"{np.median(np.diff(self.times)):.4g}"
             parts.append(

@@ -36,11 +36,11 @@ class Tracks(LinkedCells):
 
     def export(
         self, format: str, path: PathLike, *, masks: Any = None, progress: bool = False, **options: Any
-    ) -> None:
+    ) -> list[str]:
         """Write "ctc", "geff", "trackmate" or "zarr". `masks` stands in for the run's own label images.
 
         "zarr" also takes `images`, and these of `reconstruct`:
-        sheet, markers, thickness, pixel_size, align and branches.
+        sheet, markers, thickness, pixel_size, align and branches. Returns what was assumed, if anything.
         """
         # The writers' libraries are slow to load.
         from cellweave.pipeline.exports.formats import EXPORTS
@@ -49,7 +49,7 @@ class Tracks(LinkedCells):
             raise InputError(f"unknown format {format!r}; the formats are {', '.join(EXPORTS)}")
         if options and format != "zarr":
             raise InputError(f"only the format zarr takes the option {next(iter(options))!r}")
-        EXPORTS[format](self, Path(path), masks, progress, **options)
+        return EXPORTS[format](self, Path(path), masks, progress, **options) or []
 
     def to_networkx(self) -> "networkx.DiGraph":
         """Nodes are (frame, label) with the columns of `cells`. Edges point forward, with a probability."""

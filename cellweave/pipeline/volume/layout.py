@@ -11,6 +11,7 @@ import pandas as pd
 
 from cellweave._blas import one_blas_thread
 from cellweave.errors import InputError
+from cellweave.io.notes import listed
 from cellweave.io.tables.sheet import Sheet, read_sheet, split_markers
 from cellweave.pipeline.graph.linked import LinkedCells
 from cellweave.pipeline.volume.alignment import StackAlignment, align_stack
@@ -38,6 +39,14 @@ class Layout:
 
     def rows(self, section: int) -> slice:
         return slice(*self.bounds[section : section + 2])
+
+    def assumptions(self) -> list[str]:
+        plane, depth = ("µm" if unit else "(no unit)" for unit in (self.unit, self.depth_unit))
+        step, thickness = min(self.pixel), listed(f"{size:.4g}" for size in np.unique(self.thickness))
+        return [
+            f"Units: y and x count steps of {step:.4g} {plane}; thickness {thickness} {depth}.",
+            *self.notes,
+        ]
 
     def areas(self, tracks: LinkedCells) -> np.ndarray:
         """Each profile's, in the pixels of most sections."""

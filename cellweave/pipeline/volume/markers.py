@@ -21,7 +21,9 @@ _NAMED = re.compile(r"(?:Cell|Nucleus): (.+) mean|(.+): (?:Cell|Nucleus): Mean|I
 _STATISTIC = re.compile(
     r"(?:intensity)?(?:median|mode|min|max|sum|total|stddev|(?:raw)?intden)(?:intensity)?\d*"
 )
-_NO_MARKER = re.compile(r"ch(?:annel)?[\s:_]*[\d:]+|\d+|(?:DAB|red|green|blue|gr[ae]y)(?: OD)?", re.I)
+_NO_MARKER = re.compile(
+    r"ch(?:annel)?[\s:_]*[\d:]+|\d+|.*\b(?:dye|opal) ?\d+\b.*|(?:DAB|red|green|blue|gr[ae]y)(?: OD)?", re.I
+)
 _NOT_MARKERS = (*RESERVED, "log_variance")
 
 
@@ -100,7 +102,7 @@ def marker_names(row: dict[str, Any], stated: list[str], count: int, frame: int)
         if len(row["marker"]) != count:
             raise InputError(
                 f"the sheet or the option names {len(row['marker'])} markers for frame {frame}, "
-                f"which has {count} measured channels"
+                f"which has {count} measured channels; --values chooses among a table's columns"
             )
         return row["marker"]
     meant = {name for name in stated if name and not _NO_MARKER.fullmatch(name)}

@@ -10,7 +10,6 @@ import pandas as pd
 
 from cellweave.io.atomic import output_folder
 from cellweave.io.exports.anndata import write_anndata
-from cellweave.io.notes import listed
 from cellweave.io.paths import PathLike, as_paths
 from cellweave.io.results import write_result
 from cellweave.io.tables.names import unclashed
@@ -98,15 +97,9 @@ def reconstruct(
         alignment.transforms,
         {"pixel_size": min(layout.pixel), "unit": layout.unit, "depth_unit": layout.depth_unit},
         tracks,
-        [_units_note(layout), *layout.notes, *notes],
+        layout.assumptions() + notes,
         [*(as_paths(sheet) or ()), *(as_paths(measurements) or ())],
     )
-
-
-def _units_note(layout: Layout) -> str:
-    plane, depth = ("µm" if unit else "(no unit)" for unit in (layout.unit, layout.depth_unit))
-    thickness = listed(f"{size:.4g}" for size in np.unique(layout.thickness))
-    return f"Units: y and x count steps of {min(layout.pixel):.4g} {plane}; thickness {thickness} {depth}."
 
 
 def _describe_sections(
