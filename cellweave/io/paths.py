@@ -141,13 +141,17 @@ def _folder_files(folder: Path, entries: list[Path], kinds: list[str], masks: bo
         patterns = " or ".join(str(folder / f"*{files[0].suffix}") for files in found)
         raise InputError(f"{folder} holds several kinds of input: name the files, as in {patterns}")
     tables = series.get("tables") if found[0] is groups.get("tables") else None
-    files = sorted(tables or found[0], key=lambda file: natural_key(file.stem))
+    files = sorted(tables or found[0], key=lambda file: natural_key(_stem(file)))
     for file, following in pairwise(files):
-        if file.stem == following.stem:
+        if _stem(file) == _stem(following):
             raise InputError(
                 f"{file} and {following.name} look like one frame twice: name the files of one type"
             )
     return files
+
+
+def _stem(file: Path) -> str:
+    return Path(file.stem).stem if file.suffix.lower() == ".gz" else file.stem
 
 
 def _apart_from_cellpose(files: list[Path], masks: bool, listed: bool = False) -> list[Path]:

@@ -94,6 +94,7 @@ def test_listed_files_keep_their_order_unless_it_is_alphabetical(tmp_path, masks
     ("names", "message"),
     [
         ("a.tif a.png", "one frame twice"),
+        ("a.csv.gz a.parquet", "one frame twice"),
         ("a.tif b.tif a.csv b.csv", "several kinds of input"),
         ("a.roi b.roi", "holds one ROI"),
         ("a.czi", "holds no images"),

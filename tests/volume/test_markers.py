@@ -30,7 +30,8 @@ LINKS = [(0, label, 1, label) for label in range(1, 51)]
             {"sheet": pd.DataFrame({"Section #": [4, 7], "Marker name": ["a", ""]})},
             {"a": 10, "section_7": 30},
         ),
-        ("Cell: CD3 mean", {}, {"CD3": 20}),
+        ("Cell: CD3 (Opal 520) mean", {}, {"CD3 (Opal 520)": 20}),
+        ("Dye 1 Nucleus Intensity", {}, {"section_0": 10, "section_1": 30}),
     ],
 )
 def test_only_a_name_joins_sections(with_links, column, options, expected):

@@ -59,7 +59,7 @@ DIALECTS = (
 )
 
 # Columns whose values are times, and so may be fractions.
-TIMES = "t time positiont metadatatime"
+TIMES = "t time timepoint positiont metadatatime"
 # What any dialect may call the other columns.
 SHARED = {
     "frame": "frame frameid frameindex framenumber framei timeindex timestep section slice t timepoint time "

@@ -126,9 +126,11 @@ class Roles:
     def _counts_rows(self, name: str) -> bool:
         """Whether a column rises all the way in whole numbers, as row numbers do even after a filter."""
         column = self._values[name]
-        if column.dtype.kind not in "iuf" or len(column) < 3 or (column.array[:100] % 1 != 0).any():
+        if column.dtype.kind not in "iuf" or len(column) < 3:
             return False
         values = column.to_numpy(np.float64, na_value=np.nan)
+        if (values[:100] != np.rint(values[:100])).any() or not np.isfinite(values).all():
+            return False
         # Sorted again, they are still every number up to the last.
         complete = values.min() in (0, 1) and np.ptp(values) == len(values) - 1 and column.is_unique
         return bool(complete or (np.diff(values) > 0).all())

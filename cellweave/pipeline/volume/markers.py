@@ -22,7 +22,7 @@ _STATISTIC = re.compile(
     r"(?:intensity)?(?:median|mode|min|max|sum|total|stddev|(?:raw)?intden)(?:intensity)?\d*"
 )
 _NO_MARKER = re.compile(
-    r"ch(?:annel)?[\s:_]*[\d:]+|\d+|.*\b(?:dye|opal) ?\d+\b.*|(?:DAB|red|green|blue|gr[ae]y)(?: OD)?", re.I
+    r"ch(?:annel)?[\s:_]*[\d:]+|\d+|[^(]*\b(?:dye|opal) ?\d+\b.*|(?:DAB|red|green|blue|gr[ae]y)(?: OD)?", re.I
 )
 _NOT_MARKERS = (*RESERVED, "log_variance")
 
