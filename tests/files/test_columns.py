@@ -20,7 +20,10 @@ EXPORTS = {
     "R, beside x": ("N X|L label|X x|Y y|A area", False),
     "R, beside a Y": ("N X|- Y|L label|X Centroid X|Y Centroid Y|A area", False),
     "both units": ("L id|X X (px)|N X (µm)|- Y (µm)|Y Y (px)|- Area µm^2|A Area px^2", False),
-    "inForm": ("- Path|L Cell ID|X Cell X Position|Y Cell Y Position|A Entire Cell Area (pixels)", False),
+    "inForm": (
+        "L Cell ID|X Cell X Position|Y Cell Y Position|- Entire Cell Area (%)|A Entire Cell Area (pixels)",
+        False,
+    ),
     "inForm, µm": ("L Cell ID|X Cell X Position|Y Cell Y Position|A Nucleus Area (square microns)", True),
     "HALO": ("L Object Id|< XMin|> XMax|Y YMin|Y YMax|A Cell Area (µm²)", False),
     "CosMx": (

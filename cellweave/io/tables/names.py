@@ -1,6 +1,7 @@
 """What the name of a column says: its words, and its unit."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 from functools import lru_cache
 
@@ -14,7 +15,7 @@ _UNIT = re.compile(f"(?:{_BRACKETS}|{_LENGTH}|{_DURATION})$")
 
 @lru_cache(1 << 15)
 def _split(name: str) -> tuple[str, str]:
-    name = name[:200].strip().lower()
+    name = unicodedata.normalize("NFKC", name[:200]).strip().lower()
     found = _UNIT.search(name)
     words, unit = (name[: found.start()], found[found.lastindex or 0]) if found else (name, "")
     return re.sub(r"[\s_.:#\-]", "", words), unit

@@ -168,6 +168,7 @@ class Roles:
         """A size in the unit of the positions comes first. One in pixels is no use beside micrometres."""
         scale = self.axis_scale("x") if "x" in self.axes and "y" in self.axes else None
         names = [name for name in self.candidates("area") if not _is_blank(self._values[name])]
+        names = [name for name in names if self.unit(name) not in ("percent", "%")]
         names = [name for name in names if not (scale and self.scale(name) == PIXELS)]
         return next(
             (name for name in names if bool(self.scale(name)) == bool(scale)), next(iter(names), None)
