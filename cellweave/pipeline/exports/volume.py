@@ -1,5 +1,6 @@
 """A result as OME-Zarr: aligned sections as one 3D volume, or a time-lapse as it was imaged."""
 
+from collections.abc import Sequence
 from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,11 +14,13 @@ from cellweave.io.atomic import check_folder, output_folder
 from cellweave.io.images import ome_zarr
 from cellweave.io.images.planes import Window
 from cellweave.io.images.sequence import Images, open_images
+from cellweave.io.notes import listed
 from cellweave.pipeline.exports.canvas import draw, in_squares, outline, warp_window
-from cellweave.pipeline.result.masks import ResultMasks, unchanged_files
-from cellweave.pipeline.result.tracks import Tracks
+from cellweave.pipeline.graph.linked import LinkedCells
+from cellweave.pipeline.graph.masks import ResultMasks, unchanged_files
 from cellweave.pipeline.volume.branches import join_branches
-from cellweave.pipeline.volume.layout import lay_out, marker_names
+from cellweave.pipeline.volume.layout import lay_out
+from cellweave.pipeline.volume.markers import marker_names
 from cellweave.pipeline.work.progress import progress_bar
 from cellweave.transforms import Transform
 
@@ -30,16 +33,25 @@ class _Plan(NamedTuple):
     transforms: list[Transform]  # into the array's pixels
     ids: np.ndarray  # one a cell
     sheet: list[dict[str, Any]]
+    assumptions: Sequence[str] = ()
 
 
 def export_zarr(
-    tracks: Tracks, path: Path, masks: Any, progress: bool, *, images: Any = None, **options: Any
-) -> None:
-    """`images` stands in for the run's own. The other options are those of `_plan_volume`."""
+    tracks: LinkedCells, path: Path, masks: Any, progress: bool, *, images: Any = None, **options: Any
+) -> list[str]:
+    """`images` stands in for the run's own. The other options are those of `_plan_volume`.
+
+    Returns what was assumed.
+    """
     stored = ResultMasks(tracks, masks)
     if images is None and tracks.run.get("images"):
         images = unchanged_files(tracks, "images")
-    pictures = None if images is None else open_images(images, ndim=len(tracks.axes), count=len(stored))
+    shape = {"ndim": len(tracks.axes), "count": len(stored), "position": tracks.run.get("position")}
+    pictures = None if images is None else open_images(images, **shape)
+    if not tracks.in_pixels:
+        options["pixel_size"] = options.get("pixel_size") or stored.pixel_size()
+        if not options["pixel_size"]:
+            raise InputError("the table was in micrometres, and the masks state no pixel size: give it")
     inputs = stored.paths + (pictures.paths if pictures else [])
     check_folder(path, _KIND, inputs)
     timelapse = tracks.run.get("mode") == "timelapse"
@@ -49,19 +61,25 @@ def export_zarr(
         for frame in progress_bar(range(len(plan.slots)), len(plan.slots), "Writing", progress):
             writer.write(frame)
         writer.finish()
+    return [
+        *plan.assumptions,
+        *(pictures.notes("Images") if pictures else ()),
+        f"Channels: {listed(writer.channels)}.",
+    ]
 
 
 def _plan_volume(
-    tracks: Tracks,
+    tracks: LinkedCells,
     masks: ResultMasks,
     *,
     sheet: Any = None,
+    markers: Any = None,
     thickness: float | None = None,
     pixel_size: float | None = None,
     align: bool = True,
     branches: bool = False,
 ) -> _Plan:
-    layout = lay_out(tracks, sheet, thickness, pixel_size)
+    layout = lay_out(tracks, sheet, thickness, pixel_size, markers, in_masks=True)
     alignment = layout.align(masks.centroids(), tracks.forest.track, align)
     ids = join_branches(tracks, masks, alignment) if branches else tracks.forest.track
     boxes = np.array(
@@ -80,23 +98,32 @@ def _plan_volume(
         "zyx", (slots[-1].stop, *(high - low).tolist()), (step, pixel, pixel), origin, units
     )
     return _Plan(
-        space, slots, [transform.then(shift) for transform in alignment.transforms], ids, layout.sheet
+        space,
+        slots,
+        [transform.then(shift) for transform in alignment.transforms],
+        ids,
+        layout.sheet,
+        layout.assumptions(),
     )
 
 
 def _plan_timelapse(
-    tracks: Tracks, masks: ResultMasks, pixel_size: float | None = None, **options: Any
+    tracks: LinkedCells, masks: ResultMasks, pixel_size: float | None = None, **options: Any
 ) -> _Plan:
-    if any(options.get(name) for name in ("sheet", "thickness", "branches")):
+    if any(options.get(name) for name in ("sheet", "markers", "thickness", "branches")):
         raise InputError(
-            "a sheet, a thickness and branches belong to serial sections, and this is a time-lapse"
+            "a sheet, markers, a thickness and branches belong to serial sections, and this is a time-lapse"
         )
+    if np.abs(tracks.magnification - 1).max() > 1e-3:
+        raise InputError("the frames differ in pixel size, and one OME-Zarr image has only one")
     masks.centroids()
     spacing = (*tracks.spacing[:-2], pixel_size, pixel_size) if pixel_size else tracks.spacing
     unit = "micrometer" if pixel_size else tracks.run.get("unit")
     shape, count = (len(masks), *np.max(list(masks.extents.values()), axis=0).tolist()), len(masks.index)
     axes = "t" + "".join(tracks.axes)
-    space = ome_zarr.Space(axes, shape, (1.0, *spacing), (0.0,) * len(axes), (None, *[unit] * len(spacing)))
+    interval = tracks.interval(masks.index)
+    units = (tracks.run.get("time_unit") if interval else None, *[unit] * len(spacing))
+    space = ome_zarr.Space(axes, shape, (interval or 1.0, *spacing), (0.0,) * len(axes), units)
     slots = [range(index, index + 1) for index in masks.index]
     return _Plan(space, slots, [Transform()] * count, tracks.forest.track, [{}] * count)
 
@@ -105,7 +132,7 @@ class _Writer:
     """Each marker is a channel. Labels need an image, so the cells' silhouettes stand in for none."""
 
     def __init__(
-        self, stage: Path, tracks: Tracks, plan: _Plan, masks: ResultMasks, images: Images | None
+        self, stage: Path, tracks: LinkedCells, plan: _Plan, masks: ResultMasks, images: Images | None
     ) -> None:
         self._stage, self._plan, self._masks, self._images = stage, plan, masks, images
         self._labels = tracks.cells["label"].to_numpy()
@@ -114,8 +141,15 @@ class _Writer:
         if images:
             self._index = tracks.positions_among(len(images), "images").tolist()
             kinds = [(plane.channels, plane.stack.dtype) for plane in map(images.plane, self._index)]
-            files, stated = list(map(str, images.paths)), list(map(images.channel_names, self._index))
-            self._names = marker_names(tracks, plan.sheet, [count for count, _ in kinds], files, stated)
+            sections = zip(
+                plan.sheet, map(images.channel_names, self._index), kinds, tracks.frames, strict=True
+            )
+            # Sections lie in planes of their own, so those with no names may share a channel.
+            self._names = [
+                marker_names(row, stated, count, frame)
+                or ["intensity" + f"_{c}" * (count > 1) for c in range(count)]
+                for row, stated, (count, _), frame in sections
+            ]
             dtype = np.result_type(np.uint8, *{kind for _, kind in kinds})
         self._ranges = {name: [np.inf, -np.inf] for names in self._names for name in names if name}
         self._root, labels = ome_zarr.create_groups(stage, "cells")
@@ -125,6 +159,10 @@ class _Writer:
         )
         self._image_levels = ome_zarr.create_levels(self._root, space, dtype, smooth=bool(images))
         self._label_levels = ome_zarr.create_levels(labels, plan.space, self._ids.dtype, smooth=False)
+
+    @property
+    def channels(self) -> list[str]:
+        return list(self._ranges)
 
     def write(self, frame: int) -> None:
         index, places = self._masks.index[frame], [(None, (slot,)) for slot in self._plan.slots[frame]]

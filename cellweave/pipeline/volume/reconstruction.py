@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,12 +10,12 @@ import pandas as pd
 
 from cellweave.io.atomic import output_folder
 from cellweave.io.exports.anndata import write_anndata
-from cellweave.io.paths import PathLike
+from cellweave.io.paths import PathLike, as_paths
 from cellweave.io.results import write_result
-from cellweave.io.tables.columns import unclashed
+from cellweave.io.tables.names import unclashed
+from cellweave.pipeline.graph.linked import LinkedCells
+from cellweave.pipeline.graph.masks import ResultMasks
 from cellweave.pipeline.inputs.frame_cells import FrameCells
-from cellweave.pipeline.result.masks import ResultMasks
-from cellweave.pipeline.result.tracks import Tracks
 from cellweave.pipeline.volume.alignment import StackAlignment
 from cellweave.pipeline.volume.branches import join_branches
 from cellweave.pipeline.volume.flags import find_ruined, find_strays, find_swapped, find_torn
@@ -35,14 +36,17 @@ class Reconstruction:
     sections: pd.DataFrame
     transforms: list[Transform]  # from each section's pixels to the volume's
     units: dict[str, Any]
-    tracks: Tracks
+    tracks: LinkedCells
+    assumptions: list[str]
+    inputs: list[Path]  # the sheet and the measurements
 
     def save(self, folder: PathLike, *, threads: int | None = None) -> None:
         """Write the tables and the transforms. They replace an earlier reconstruction and nothing else."""
         tables = {"markers": self.markers, "aligned": self.aligned, "sections": self.sections}
-        with output_folder(folder, KIND) as stage:
-            write_result(stage, tables, {"mode": KIND, "markers": self.marker_names, **self.units}, threads)
-            self.markers.to_parquet(stage / "markers.parquet", index=False)
+        with output_folder(folder, KIND, self.inputs) as stage:
+            run = {"mode": KIND, "markers": self.marker_names, **self.units, "assumptions": self.assumptions}
+            write_result(stage, tables, run, threads)
+            (stage / "markers.parquet").write_bytes(self.markers.to_parquet(index=False))
             write_anndata(stage / "markers.h5ad", self.markers, self.marker_names)
             write_report(self.tracks, stage / "report.html", self.markers)
             (stage / "transforms").mkdir()
@@ -51,9 +55,10 @@ class Reconstruction:
 
 
 def reconstruct(
-    tracks: Tracks | PathLike,
+    tracks: LinkedCells | PathLike,
     *,
     sheet: Any = None,
+    markers: str | Sequence[str] | None = None,
     measurements: Any = None,
     values: Sequence[str] | None = None,
     thickness: float | None = None,
@@ -66,10 +71,11 @@ def reconstruct(
 
     `sheet` is a section sheet, `measurements` one table a section and `values` the columns of those that
     hold markers. `thickness` and `pixel_size` are in micrometres. `branches` keeps profiles that branch or
-    merge as one object, for which it reads the run's masks, or else `masks`.
+    merge as one object, for which it reads the run's masks, or else `masks`. `markers` names the stain of
+    each section, or of all; sections whose stain has no name keep separate columns.
     """
-    tracks = Tracks.of(tracks)
-    layout, ids = lay_out(tracks, sheet, thickness, pixel_size), tracks.forest.track
+    tracks = LinkedCells.of(tracks)
+    layout, ids = lay_out(tracks, sheet, thickness, pixel_size, markers), tracks.forest.track
     points = tracks.cells[["y", "x"]].to_numpy(np.float64)
     alignment = layout.align(points, ids, align)
     if branches:
@@ -80,7 +86,7 @@ def reconstruct(
     aligned = np.concatenate(moved) * min(layout.pixel)
     cell, numbers = pd.factorize(ids, sort=True)
     columns = {"cell_id": numbers, **cell_geometry(tracks, layout, aligned, cell)}
-    means = marker_means(tracks, layout, cell, measurements, values)
+    means, notes = marker_means(tracks, layout, cell, measurements, values)
     names = unclashed(list(means), list(columns))
     places = {"cell_id": ids, "z": layout.z[layout.section], "y": aligned[:, 0], "x": aligned[:, 1]}
     return Reconstruction(
@@ -91,11 +97,13 @@ def reconstruct(
         alignment.transforms,
         {"pixel_size": min(layout.pixel), "unit": layout.unit, "depth_unit": layout.depth_unit},
         tracks,
+        layout.assumptions() + notes,
+        [*(as_paths(sheet) or ()), *(as_paths(measurements) or ())],
     )
 
 
 def _describe_sections(
-    tracks: Tracks, layout: Layout, alignment: StackAlignment, aligned: np.ndarray
+    tracks: LinkedCells, layout: Layout, alignment: StackAlignment, aligned: np.ndarray
 ) -> pd.DataFrame:
     section, counts, count = layout.section, np.diff(layout.bounds), len(layout.z)
     has_link = np.zeros(len(section), bool)
@@ -107,7 +115,7 @@ def _describe_sections(
         members = np.flatnonzero((alignment.block == block) & ~ruined).tolist()
         misplaced[members] = find_swapped([aligned[layout.rows(k)] for k in members], lengths.median() + 1e-9)
     if ruined.any():
-        stack = FrameCells(tracks.cells, tracks.frames, layout.pixel)
+        stack = FrameCells(tracks.common_cells, tracks.frames, layout.pixel)
         strays = find_strays(list(map(stack.cells, range(count))), ruined, np.append(tracks.linked_shares, 0))
         ruined, misplaced = ruined & ~strays, misplaced | strays
     columns = {

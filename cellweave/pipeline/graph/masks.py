@@ -12,22 +12,22 @@ from cellweave.features.runs import relabel
 from cellweave.io.images.masks import MaskPlane, open_masks
 from cellweave.io.paths import Ordered, describe_files
 from cellweave.io.rois import RoiMasks
+from cellweave.pipeline.graph.linked import LinkedCells
 from cellweave.pipeline.inputs.measuring import measure_plane
-from cellweave.pipeline.result.tracks import Tracks
 
 
 class ResultMasks:
     """Label images for `tracks`: those given, or else the run's own if they are unchanged."""
 
-    def __init__(self, tracks: Tracks, masks: Any = None) -> None:
+    def __init__(self, tracks: LinkedCells, masks: Any = None) -> None:
         self._cells, kind = tracks.cells, tracks.run.get("input_kind")
         self.measured, self.outlined = kind == "masks", kind == "rois" and masks is None
         self._masks: Any
         if masks is not None:
-            self._masks = open_masks(masks)
+            self._masks = open_masks(masks, tracks.run.get("position"))
         elif has_stored_masks(tracks):
             files = unchanged_files(tracks, "inputs")
-            self._masks = open_masks(files) if self.measured else RoiMasks(files)
+            self._masks = open_masks(files, tracks.run.get("position")) if self.measured else RoiMasks(files)
         else:
             raise InputError(
                 "this needs the cells' masks, and the run read no mask files: give them with --masks"
@@ -50,6 +50,11 @@ class ResultMasks:
 
     def plane(self, index: int) -> MaskPlane:
         return open_masks([self._masks[index]]).plane(0) if self.outlined else self._masks.plane(index)
+
+    def pixel_size(self) -> float | None:
+        """In micrometres, as the first mask states it."""
+        size = None if self.outlined else self._masks.calibration(0).pixel_size
+        return size and size[1]
 
     def painted(self, index: int, values: np.ndarray) -> np.ndarray:
         """Mask `index` with each cell set to its entry in `values`, which has one for every cell."""
@@ -82,17 +87,20 @@ class ResultMasks:
         changed = np.setdiff1d(regions.label, labels, assume_unique=True)
         if not len(changed):
             recorded = cells[[*"zyx"[-regions.ndim :], "area"]].to_numpy(np.float64)
-            same = np.isclose(np.column_stack([regions.centroid, regions.area]), recorded, rtol=1e-9)
+            # A spreadsheet may have rounded them.
+            same = np.isclose(
+                np.column_stack([regions.centroid, regions.area]), recorded, rtol=1e-5, atol=0.006
+            )
             changed = labels[~same.all(axis=1)]
         if len(changed):
             raise InputError(f"{where} has changed since the run, at label {changed[0]}: link again")
 
 
-def has_stored_masks(tracks: Tracks) -> bool:
+def has_stored_masks(tracks: LinkedCells) -> bool:
     return tracks.run.get("input_kind") in ("masks", "rois") and bool(tracks.run.get("inputs"))
 
 
-def unchanged_files(tracks: Tracks, key: str) -> list[Path]:
+def unchanged_files(tracks: LinkedCells, key: str) -> list[Path]:
     """The run's "inputs" or "images"."""
     files = Ordered(Path(record["path"]) for record in tracks.run[key])
     for file, record in zip(files, tracks.run[key], strict=True):
