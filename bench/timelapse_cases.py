@@ -7,7 +7,9 @@ from scipy.spatial import KDTree
 LINK = ["source_frame", "source_label", "target_frame", "target_label"]
 
 
-def as_case(points: np.ndarray, rng: np.random.Generator, **columns: np.ndarray) -> tuple[pd.DataFrame, pd.DataFrame]:
+def as_case(
+    points: np.ndarray, rng: np.random.Generator, **columns: np.ndarray
+) -> tuple[pd.DataFrame, pd.DataFrame]:
     """From (frames, cells, 2) positions and (frames, cells) columns. Labels are shuffled in each frame."""
     frames, count = points.shape[:2]
     label = rng.permuted(np.tile(np.arange(1, count + 1), (frames, 1)), axis=1)
@@ -24,7 +26,9 @@ def packed_points(count: int, rng: np.random.Generator) -> np.ndarray:
     for _ in range(6):
         probes = np.vstack([points, rng.uniform(0, count**0.5, (40 * count, 2))])
         owner = KDTree(points).query(probes)[1]
-        points = np.column_stack([np.bincount(owner, axis) for axis in probes.T]) / np.bincount(owner)[:, None]
+        points = (
+            np.column_stack([np.bincount(owner, axis) for axis in probes.T]) / np.bincount(owner)[:, None]
+        )
     return points
 
 

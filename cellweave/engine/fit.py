@@ -20,11 +20,11 @@ from cellweave.engine.solve.problem import Candidates, Divisions
 # A link that is nearly as likely right as wrong costs little on average, and keeps a track whole.
 _WORTH_LINKING = 0.4
 # Within a round, less likely events are dropped, which makes its later passes cheap.
-_WORTH_KEEPING = 5e-4
+_WORTH_KEEPING = 1e-3
 # Fitting stops once a round has changed the parent of a smaller share of the cells than this.
 _SETTLED = 2e-3
-ROUNDS = 10
-OPENING = 12
+# Of messages. Those that have not settled by then only grow overconfident.
+_ROUNDS = 12
 
 
 @dataclass
@@ -77,8 +77,9 @@ def infer(graph: Graph, cues: Iterable[Cue], on_stage: Observer) -> Beliefs:
     halves = _at(link, graph.first) + _at(link, graph.second) - _at(end, graph.mother)
     division = np.add(halves, division, out=np.empty(len(graph.first)))
     on_stage("scores", {})
-    t = next(filter(None, triplets), NO_TRIPLETS)
-    found = propagate(*_problem(graph, move, division), next(filter(None, triplets), NO_TRIPLETS), rounds=OPENING if t.every == 1 else ROUNDS)
+    found = propagate(
+        *_problem(graph, move, division), next(filter(None, triplets), NO_TRIPLETS), rounds=_ROUNDS
+    )
     messages = found.rounds * (2 * len(move) + len(division))
     on_stage("messages", {"messages": messages, "rounds": found.rounds, "last_change": found.change})
     return Beliefs(graph, found.link, found.move, found.division)

@@ -12,7 +12,7 @@ import numpy as np
 from cellweave._runtime import helper, kernel, run_chunks
 from cellweave.engine.arrays import Floats, Indices
 
-Features = Mapping[str, Any]  # each is one row a case, or one number for all
+Features = dict[str, Any]  # each is one row a case, or one number for all
 
 SAMPLE = 1000
 # A case lighter than this is drawn only in turn with others.
@@ -89,6 +89,21 @@ class Student:
     def tails(self) -> float:
         """The degrees of freedom. `shape` holds them, the least log variance, and each axis's precision."""
         return float(self.shape[0])
+
+    @property
+    def axis_precision(self) -> Floats:
+        """Each axis's, relative to the others."""
+        return self.shape[2:]
+
+    def limit(self, most_sd: float, least_tails: float) -> None:
+        """Bound a fit whose first term of the log variance is the constant."""
+        self.log_variance.coefficients[WEIGHT, 0] = min(self.log_variance["one"], 2 * math.log(most_sd))
+        self.shape[0] = max(self.tails, least_tails)
+
+    def forecast(self, terms: Terms) -> tuple[Floats, Floats]:
+        """Each case's mean and variance."""
+        log_variance = np.maximum(self.log_variance(terms.log_variance), np.float32(self.shape[1]))
+        return self.mean(terms.mean), np.exp(log_variance)
 
     def terms(self, features: Features, count: int) -> Terms:
         mean = self.mean.design(features, count, len(self.shape) - 2)

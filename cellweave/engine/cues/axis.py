@@ -40,7 +40,9 @@ class Axis:
 
     def _separations(self, graph: Graph) -> Floats:
         offset = graph.measures["offset"]
-        return self._shares(graph.mother, offset.take(graph.first, axis=0) - offset.take(graph.second, axis=0))
+        return self._shares(
+            graph.mother, offset.take(graph.first, axis=0) - offset.take(graph.second, axis=0)
+        )
 
     def _shares(self, cell: Indices, vectors: Floats) -> Floats:
         """The share of each vector's squared length that lies along each of its cell's axes."""

@@ -16,9 +16,9 @@ _LEAST_SEPARATION = 0.15
 class Daughters:
     """score = log(t(midpoint; the mother's forecast) * t(log separation) / the density of cells at both)"""
 
-    def __init__(self, motion: Motion, step: float, size: Floats | None, features: Features) -> None:
+    def __init__(self, motion: Motion, size: Floats | None, features: Features) -> None:
         """The midpoint is weighted by `size`. The separation may depend on the `features`."""
-        self._motion, self._size, timeline = motion, size, motion.timeline
+        self._motion, self._size, timeline, step = motion, size, motion.timeline, motion.jumps.step
         wider = {"one": math.log(2 * step**2 + 0.2**2), "spread": 0.3}
         self.midpoint = Student(timeline.dimensions, {"forecast": 1.0}, wider, step / 5)
         features = {**features, "crowding": timeline.log_density - timeline.log_density.mean()}
@@ -59,9 +59,10 @@ class Daughters:
     def _measure(self, graph: Graph) -> tuple[Floats, Floats, Floats]:
         """Each division's velocity of the midpoint, log separation, and log time."""
         one, other = (graph.measures["offset"].take(half, axis=0) for half in (graph.first, graph.second))
-        elapsed, apart, share = graph.measures["elapsed"].take(graph.first), one - other, 0.5
+        log_time, apart = graph.measures["log_time"].take(graph.first), one - other
+        share: Floats | float = 0.5
         if self._size is not None:
             first, second = map(self._size.take, graph.daughters)
             share = (first / (first + second))[:, None]
-        separation = np.log(squared_length(apart) * elapsed**2 + _LEAST_SEPARATION**2) / 2
-        return other + share * apart, separation[:, None], np.log(elapsed)
+        separation = np.log(squared_length(apart) * np.exp(2 * log_time) + _LEAST_SEPARATION**2) / 2
+        return other + share * apart, separation[:, None], log_time

@@ -7,8 +7,8 @@ from cellweave.engine.graph import Beliefs, Graph, Scores
 from cellweave.engine.regression import Student
 
 
-CAP = 0.3
-TAILS = 8.0
+# Daughters are about as large as one another. Left free, the fit would take a bud for one of two.
+_MOST_ASYMMETRY, _LEAST_TAILS = 0.25, 8.0
 
 
 class Heredity:
@@ -17,7 +17,9 @@ class Heredity:
     def __init__(self, trait: Trait, shift: float, slope: float, noise: float) -> None:
         """The daughters are first expected at `shift + slope * value`, give or take `noise`."""
         self._trait, (count, width), log_variance = trait, trait.values.shape, {"one": 2 * math.log(noise)}
-        self.mean = Student(width, {"one": shift, "value": slope, "trend": 0.5, "change": 0.0}, log_variance, LEAST_SPREAD)
+        self.mean = Student(
+            width, {"one": shift, "value": slope, "trend": 0.5, "change": 0.0}, log_variance, LEAST_SPREAD
+        )
         self.difference = Student(width, {}, log_variance, LEAST_SPREAD)
         self._terms = [student.terms(trait.features, count) for student in (self.mean, self.difference)]
 
@@ -26,16 +28,16 @@ class Heredity:
         for student, terms, values in self._parts(graph):
             student.fit(terms, graph.mother, values, beliefs.division)
         if self._trait.name == "size":
-            weights = self.difference.log_variance.coefficients
-            weights[0, 0] = min(weights[0, 0], 2 * math.log(CAP))
-            self.difference.shape[0] = max(self.difference.shape[0], TAILS)
+            self.difference.limit(_MOST_ASYMMETRY, _LEAST_TAILS)
 
     def score(self, graph: Graph) -> Scores:
-        score = sum(
+        mean, difference = (
             student.log_density(terms, graph.mother, values) for student, terms, values in self._parts(graph)
         )
         return Scores(
-            division=self._trait.against_chance(score - sum(map(self._trait.chance.take, graph.daughters)))
+            division=self._trait.against_chance(
+                mean + difference - sum(map(self._trait.chance.take, graph.daughters))
+            )
         )
 
     def _parts(self, graph: Graph) -> zip:

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from cellweave._runtime import kernel
-from cellweave.engine.arrays import Floats, Indices, squared_length
-from cellweave.engine.cues.flow import neighbour_weights, read_flow
+from cellweave.engine.arrays import Floats, Indices, squared_length, sum_by
+from cellweave.engine.cues.flow import MEAN, neighbour_weights, read_flow
 from cellweave.engine.graph import Beliefs, Graph, Scores
 from cellweave.engine.memory import remember
 from cellweave.engine.propose.stage_jumps import Jumps
@@ -18,15 +18,11 @@ from cellweave.engine.timeline import Timeline
 SPREADING = 1.3
 # A less likely way of arriving is not followed.
 _WORTH_FOLLOWING = 0.01
-FAR = 1000.0
-REACH = 0.6
-MEAN = {"drift": 1.0, "flow": 0.6, "slope": 0.0, "own": 0.3, "inherited": 0.0, "heading": 0.0}
-VAR = {"unrest": 0.3, "unlinked": 0.0, "daughter": 0.0, "speed": 0.1, "mobility": 0.0}
-BACK = 1.0
-CH = 6.0
-PW = 3
-BROAD = 2.0
-G = 0.5
+# A cell's heading and mobility are averages over about its last three steps.
+_MEMORY = 0.65
+# The priors of the forecast. A feature at 0 counts only if the sequence shows that it should.
+_MEAN = {"drift": 1.0, "flow": 0.6, "slope": 0.0, "own": 0.3, "inherited": 0.0, "heading": 0.0}
+_LOG_VARIANCE = {"unrest": 0.3, "unlinked": 0.0, "speed": 0.1, "mobility": 0.0}
 
 
 class Arrivals(NamedTuple):
@@ -45,127 +41,114 @@ class Motion:
     """
 
     def __init__(self, timeline: Timeline, jumps: Jumps, features: Features, threads: int | None) -> None:
-        """The variance may depend on the `features`."""
-        self.timeline, self._features, self._threads = timeline, features, threads
-        (count, dimensions), step = timeline.points.shape, jumps.step
-        self.carried, frame = jumps.carried, timeline.cells.frame
-        self.came_from = timeline.points - np.diff(jumps.stage, axis=0, prepend=0).take(frame, axis=0)
-        log_variance = {"one": 2 * math.log(step)} | VAR | dict.fromkeys(features, 0.0)
-        self.student = Student(dimensions, MEAN, log_variance, step / 10)
-        self._typical, self._weights = dimensions * step**2, neighbour_weights(timeline, threads)
+        """The variance may also depend on the `features`, one row a cell."""
+        self.timeline, self.jumps, self._features, self._threads = timeline, jumps, features, threads
+        count, dimensions = timeline.points.shape
+        log_variance = {"one": 2 * math.log(jumps.step), **_LOG_VARIANCE, **dict.fromkeys(features, 0.0)}
+        self.student = Student(dimensions, _MEAN, log_variance, jumps.step / 10)
+        self._typical, self._weights = dimensions * jumps.step**2, neighbour_weights(timeline, threads)
         self._everyone = np.arange(count, dtype=np.int32)
         self._arrivals = Arrivals(self._everyone, self._everyone[:0], np.ones(count))
-        features = dict.fromkeys([*MEAN, *log_variance], 0.0)
-        sources = timeline.cells.start[-2]
-        miss = np.zeros(count)
-        miss[:sources] = timeline.trees.nearest(frame[:sources] + 1, self.carried[:sources], 1).squared_distance[:, 0]
-        miss = np.minimum(miss * np.exp(timeline.log_density * (2 / dimensions)) * CH, 2)
-        miss = (miss[timeline.neighbours] * self._weights[:, 0]).sum(axis=1)
-        features["unrest"] = np.log1p(miss**PW * BROAD / step**2) / VAR["unrest"]
-        self._terms = self.student.terms(features, count)
+        unrest = np.log1p(self._opening_variance() / jumps.step**2) / _LOG_VARIANCE["unrest"]
+        self._terms = self.student.terms(
+            dict.fromkeys([*_MEAN, *log_variance], 0.0) | {"unrest": unrest}, count
+        )
         self._beliefs: Beliefs | None = None
         self._forecast()
 
     def fit(self, graph: Graph, beliefs: Beliefs) -> None:
-        self._beliefs, velocity = beliefs, graph.measures["offset"]
-        flow = read_flow(self.timeline, self._weights, beliefs, self.velocity, self._typical, self._threads)
-        own = velocity - flow.local.take(graph.source, axis=0)
-        speed = np.log(0.3 + squared_length(own) * np.float32(1 / self._typical))
-        past = remember(
-            beliefs, np.column_stack([own, speed]) * beliefs.move[:, None].astype(np.float32), 0.65
-        )
-
         link = (beliefs.link > _WORTH_FOLLOWING).nonzero()[0].astype(np.int32)
-        cell, count = np.append(self._everyone, graph.target.take(link)), len(self._everyone)
+        cell = np.append(self._everyone, graph.target.take(link))
         probability = np.append(beliefs.starts + 1e-4, beliefs.link.take(link))
         weight = probability.copy()
-        weight[count:] /= graph.measure("future", lambda: np.ones(len(graph))).take(link)
-        weight /= np.bincount(cell, weight).take(cell)
-        self._arrivals = Arrivals(cell, link, weight)
-
-        def arrived(values: Floats) -> Floats:
-            return np.concatenate(
-                [np.zeros((count, *values.shape[1:]), np.float32), values], dtype=np.float32
-            )
-
-        moved = (beliefs.move.take(link) / beliefs.link.take(link)).astype(np.float32)
-        own, past = (
-            own.take(link, axis=0),
-            past.take(graph.source.take(link), axis=0) * (0.35 * moved[:, None]),
+        weight[len(self._everyone) :] /= graph.measure("future", lambda: np.ones(len(graph))).take(link)
+        self._beliefs, self._arrivals = (
+            beliefs,
+            Arrivals(cell, link, weight / np.bincount(cell, weight).take(cell)),
         )
+        self._terms = self.student.terms(self._arrival_features(graph, beliefs), len(cell))
+        self._fitted_on = arrival, onward, velocity, wider = self._continuations(graph)
+        self.student.fit(
+            self._terms, arrival, velocity, probability.take(arrival) * beliefs.move.take(onward), wider
+        )
+        self._forecast()
+
+    def score(self, graph: Graph) -> Scores:
+        beliefs = self._beliefs if self._beliefs and self._beliefs.graph is graph else None
+        arrival, onward, velocity, wider = self._fitted_on if beliefs else self._continuations(graph)
+        (cell, link, weight), count = self._arrivals, len(self._everyone)
+        density = np.exp(self.student.log_density(self._terms, arrival, velocity, wider, self._threads))
+        likelihood = sum_by(onward, density * weight.take(arrival), len(graph)) + 1e-30
+        # Densities are of displacements, which are velocities times the time.
+        chance = self.timeline.log_density.take(graph.target) + velocity.shape[1] * graph.measures["log_time"]
+        move = np.log(likelihood.astype(np.float32)) - chance
+        if beliefs is None:
+            return Scores(move=move)
+        future = sum_by(arrival, density * (beliefs.move / likelihood).take(onward), len(cell))
+        future += (1.001 - beliefs.moves).take(cell)
+        graph.measures["future"] = np.ones(len(graph))
+        graph.measures["future"][link] = future[count:] / future.take(cell[count:])
+        return Scores(link=np.log(graph.measures["future"]), move=move)
+
+    def _opening_variance(self) -> Floats:
+        """Where cells land on the next frame's no better than by chance, they may have gone anywhere nearby.
+
+        A narrow forecast there would link a sliding band one cell off. A broad one lets the triplets decide.
+        """
+        timeline, miss = self.timeline, np.zeros(len(self.timeline))
+        miss[: timeline.cells.start[-2]] = self.jumps.near.squared_distance[:, 0]
+        # In the plane, a point thrown among evenly spaced cells misses by about 1 in these units.
+        miss = np.minimum(7 * miss * np.exp(timeline.log_density * (2 / timeline.dimensions)), 2)
+        return 4 * np.einsum("ij,ij->i", miss.take(timeline.neighbours), self._weights[:, MEAN]) ** 3
+
+    def _arrival_features(self, graph: Graph, beliefs: Beliefs) -> Features:
+        """Motion is split into the frame's drift, the local flow on top of that, and the cell's own."""
+        (cell, link, _), count = self._arrivals, len(self._everyone)
+        flow = read_flow(self.timeline, self._weights, beliefs, self.velocity, self._typical, self._threads)
+        own = graph.measures["offset"] - flow.local.take(graph.source, axis=0)
+        steps = np.column_stack([own, np.log(0.3 + squared_length(own) * np.float32(1 / self._typical))])
+        past = remember(beliefs, steps * ((1 - _MEMORY) * beliefs.move[:, None]).astype(np.float32), _MEMORY)
+        moved = (beliefs.move.take(link) / beliefs.link.take(link)).astype(np.float32)[:, None]
+        # The last step, as a move and as a daughter, and those before it; all 0 for an arrival by no link.
+        last, inherited, earlier = np.zeros((3, len(cell), steps.shape[1]), np.float32)
+        steps = steps.take(link, axis=0)
+        last[count:], inherited[count:] = steps * moved, steps * (1 - moved)
+        earlier[count:] = past.take(graph.source.take(link), axis=0) * moved
         around = {
             "drift": flow.drift,
             "flow": flow.local - flow.drift,
             "slope": flow.slope,
             "unrest": flow.unrest,
         }
-        features = {name: values.take(cell, axis=0) for name, values in (around | self._features).items()}
-        features |= {
-            "own": arrived(own * moved[:, None]),
-            "inherited": arrived(own * (1 - moved[:, None])),
-            "heading": arrived(past[:, :-1]),
-            "mobility": arrived(past[:, -1]),
-            "speed": arrived(speed.take(link) * moved),
-            "daughter": arrived(1 - moved),
-            "unlinked": 1 - arrived(np.ones(len(link))),
+        return {name: values.take(cell, axis=0) for name, values in {**around, **self._features}.items()} | {
+            "own": last[:, :-1],
+            "speed": last[:, -1],
+            "heading": earlier[:, :-1],
+            "mobility": earlier[:, -1],
+            "inherited": inherited[:, :-1],
+            "unlinked": np.arange(len(cell)) < count,
         }
-        self._terms = self.student.terms(features, len(cell))
-        arrival, onward = self._continuations(graph)
-        both = probability.take(arrival) * beliefs.move.take(onward)
-        self.student.fit(
-            self._terms, arrival, velocity.take(onward, axis=0), both, (self._wider(graph) + G * graph.measures.get('resized', 0)).take(onward)
-        )
-        self._forecast()
-
-    def score(self, graph: Graph) -> Scores:
-        arrival, onward = self._continuations(graph)
-        velocity, wider = graph.measures["offset"], self._wider(graph)
-        values = velocity.take(onward, axis=0), (wider + G * graph.measures.get('resized', 0)).take(onward)
-        density = np.exp(self.student.log_density(self._terms, arrival, *values, self._threads))
-        likelihood = np.bincount(onward, density * self._arrivals.weight.take(arrival), len(graph)) + 1e-30
-        # Densities are of displacements, which are velocities times the time.
-        chance = self.timeline.log_density.take(graph.target) + wider * (velocity.shape[1] / (SPREADING - 2))
-        move = np.log(likelihood.astype(np.float32)) - chance
-        # Heavy tails would let a cell that vanishes take any newcomer in sight.
-        miss = squared_length(velocity - self.velocity.take(graph.source, axis=0))
-        move[
-            (miss > FAR**2 * self.variance.take(graph.source) * np.exp(wider))
-            & (miss > min(REACH**2, 250 * self._typical))
-        ] -= 20
-        beliefs, (cell, link, _) = self._beliefs, self._arrivals
-        if beliefs is None or beliefs.graph is not graph:
-            return Scores(move=move)
-        future = np.bincount(arrival, density * (beliefs.move / likelihood).take(onward), len(cell))
-        future += (1.001 - beliefs.moves).take(cell)
-        count, graph.measures["future"] = len(self._everyone), np.ones(len(graph))
-        graph.measures["future"][link] = (future[count:] / future.take(cell[count:])) ** BACK
-        return Scores(link=np.log(graph.measures["future"]), move=move)
 
     def _forecast(self) -> None:
         """Each cell's `velocity` and its `variance` along one axis, averaged over its arrivals."""
-        (cell, _, weight), student = self._arrivals, self.student
-        log_variance = np.maximum(
-            student.log_variance(self._terms.log_variance), np.float32(student.shape[1])
+        (cell, _, weight), (mean, variance) = self._arrivals, self.student.forecast(self._terms)
+        *axes, self.variance = (
+            np.bincount(cell, row * weight).astype(np.float32) for row in (*mean.T, variance)
         )
-        columns = *student.mean(self._terms.mean).T, np.exp(log_variance)
-        *mean, self.variance = (np.bincount(cell, column * weight).astype(np.float32) for column in columns)
-        self.velocity = np.column_stack(mean)
+        self.velocity = np.column_stack(axes)
 
-    def _wider(self, graph: Graph) -> Floats:
-        """What the time that a link spans adds to the log variance of its velocity."""
-        return graph.measure("wider", lambda: (SPREADING - 2) * np.log(graph.measures["elapsed"]))
-
-    def _continuations(self, graph: Graph) -> tuple[Indices, Indices]:
-        """Every pairing of an arrival at a cell with a link out of it."""
+    def _continuations(self, graph: Graph) -> tuple[Indices, Indices, Floats, Floats]:
+        """Every pairing of an arrival with a link out of its cell, with the link's velocity and widening."""
         cell = self._arrivals.cell
         pairs = np.empty((2, _pair_up(cell, graph.start, np.empty((2, 0), np.int32))), np.int32)
         _pair_up(cell, graph.start, pairs)
-        return pairs[0], pairs[1]
+        wider = (SPREADING - 2) * graph.measures["log_time"] + graph.measures.get("resized", 0)
+        return pairs[0], pairs[1], graph.measures["offset"].take(pairs[1], axis=0), wider.take(pairs[1])
 
 
 @kernel
 def _pair_up(cell: Indices, start: Indices, out: Indices) -> int:
-    """Count the (k, link) with start[cell[k]] <= link < start[cell[k] + 1], and list what fits in `out`, (2, m)."""
+    """Count the (k, link) with start[cell[k]] <= link < start[cell[k] + 1]; list what fits in `out`, (2, m)."""
     count = 0
     for k in range(len(cell)):
         if cell[k] < len(start) - 1:

@@ -5,7 +5,8 @@ import numpy as np
 from cellweave.engine.arrays import Floats
 from cellweave.engine.graph import Beliefs, Graph, Stack
 
-STRENGTH = 4.5
+# Position and shape already tell most of what the overlap does, so this is below its fitted slope alone.
+STRENGTH = 2.5
 
 
 class Overlap:

@@ -12,7 +12,7 @@ from cellweave.engine.regression import Features, Student
 LEAST_SPREAD = 0.02
 # A badly drawn outline errs far more than the fitted noise, yet its partner still tends to be the closest.
 # So a share of partners follow a flattened copy of the likelihood ratio r: OUTLIERS * r ** FLATNESS.
-OUTLIERS, FLATNESS = 0.1, 0.4
+OUTLIERS, FLATNESS = 0.15, 0.4
 
 
 class Trait:
@@ -38,7 +38,9 @@ class Trait:
         self.name, self.values, self.spread, self.weight = name, values, spread, weight
         self.features = {"value": values, "level": self.level, **dict.fromkeys(history or (), 0.0)}
         mean = {"one": 0.0, "value": slope, **(history or {})}
-        self.student = Student(values.shape[1], mean, {"one": 2 * math.log(noise), "level": 0.0}, LEAST_SPREAD)
+        self.student = Student(
+            values.shape[1], mean, {"one": 2 * math.log(noise), "level": 0.0}, LEAST_SPREAD
+        )
         self._terms = self.student.terms(self.features, len(values))
         # Student's t with 4 degrees of freedom.
         power, scale = 2 + values.shape[1] / 2, 4 * spread**2
@@ -62,7 +64,9 @@ class Trait:
         self.student.fit(self._terms, graph.source, self._targets(graph), beliefs.move, self._wider(graph))
 
     def score(self, graph: Graph) -> Scores:
-        density = self.student.log_density(self._terms, graph.source, self._targets(graph), self._wider(graph))
+        density = self.student.log_density(
+            self._terms, graph.source, self._targets(graph), self._wider(graph)
+        )
         return Scores(move=self.against_chance(density - self.chance.take(graph.target)))
 
     def misfit(self, graph: Graph) -> Floats:

@@ -4,55 +4,60 @@ import math
 
 import numpy as np
 
-from cellweave._runtime import kernel
+from cellweave._runtime import helper, kernel
 from cellweave.engine.arrays import Floats, Indices
 from cellweave.engine.graph import Beliefs, Graph, Scores
-from cellweave.engine.solve.messages import TRIANGLES, Triplets, side_fit, squared_difference
+from cellweave.engine.solve.messages import TRIANGLES, Triplets, side_fit
 
-SIDES = 400
-MODE = 2
-EVERY = 2
-HOW = 2, 1, 1e-2
-DECIDED = 1e-2
-BASE = 0.0
-OPEN = 0.1, 0.3, 0.95
-WIDTH = 8.0
-MOST = 0.9
-GAIN = 2.0
-BONUS = 1.0
+# The sides that are sampled to fit three numbers.
+_SIDES = 400
+# The tolerance over the typical squared error of a side. Tighter ones punish cells that move on their own.
+_LENIENCE = 12.0
+# Some share of the triangles always breaks, and a weight below the least is the sample's noise.
+_LEAST_WEIGHT, _MOST_WEIGHT = 0.05, 0.95
 
 
 class Triplet:
-    """Fits the factors of `messages.Triplets`, from the measure `offset`.
+    """Fits the factors of `messages.Triplets`, on the measure `offset`.
 
-    Their weight follows how much better the moves of neighbours agree than those of cells further apart.
+    weight = 2 * (1 - the fit of far cells' moves / that of neighbours'), so it is 0 where neighbours agree
+    no better than any two cells. Until it is fitted, it expects rigid motion to a third of a unit.
     """
 
     def __init__(self, neighbours: Indices) -> None:
-        self.neighbours, self.how = neighbours, HOW
-        self.tolerance, self.usual, self.weight = (*OPEN,)
+        self._neighbours = neighbours
+        self.tolerance, self.usual, self.weight = 0.08, 0.3, _MOST_WEIGHT
 
     def fit(self, graph: Graph, beliefs: Beliefs) -> None:
-        self.how = MODE, EVERY, DECIDED
-        errors = np.empty((2, SIDES))
-        offset = graph.measures["offset"]
-        self.tolerance, self.usual, far = _compare_sides(
-            graph.start, self.neighbours, offset, beliefs.move, errors, WIDTH
-        )
-        self.weight = min(max(GAIN * (1 - far / self.usual) + BASE, 0.0), MOST)
-        self.weight *= self.weight > 0.05
+        arguments = graph.start, self._neighbours, graph.measures["offset"], beliefs.move
+        self.tolerance, self.usual, chance = _compare_sides(*arguments, np.empty((2, _SIDES)))
+        weight = min(2 * (1 - chance / self.usual), _MOST_WEIGHT)
+        self.weight = weight if weight > _LEAST_WEIGHT else 0.0
 
     def score(self, graph: Graph) -> Scores:
-        offset = graph.measures["offset"]
-        return Scores(
-            triplets=Triplets(self.neighbours, offset, self.tolerance, self.usual / BONUS, self.weight, *self.how)
+        factors = Triplets(
+            self._neighbours, graph.measures["offset"], self.tolerance, self.usual, self.weight
         )
+        return Scores(triplets=factors)
+
+
+@helper
+def _likely_move(start: Indices, move: Floats, cell: int) -> int:
+    for link in range(start[cell], start[cell + 1]):
+        if move[link] > 0.5:
+            return link
+    return -1
 
 
 @kernel
 def _compare_sides(
-    start: Indices, neighbours: Indices, offset: Floats, move: Floats, errors: Floats, width: float
+    start: Indices, neighbours: Indices, offset: Floats, move: Floats, errors: Floats
 ) -> tuple[float, float, float]:
+    """Hold the likely moves of a sample of cells against a neighbour's, and one three neighbourhoods away.
+
+    `offset` is (links, d), and `errors`, (2, sample), gets their squared differences. Returns the tolerance,
+    which is _LENIENCE times the geometric mean of the near errors, and the mean near and far `side_fit`.
+    """
     count, level, cells = 0, 0.0, len(start) - 1
     for cell in range(0, cells, cells // errors.shape[1] + 1):
         near = far = neighbours[cell, count % min(2 * TRIANGLES, neighbours.shape[1])]
@@ -60,24 +65,17 @@ def _compare_sides(
             far = neighbours[far, -1] if far >= 0 else far
         if min(near, far) < 0 or far == cell:
             continue
-        links = _likely(start, move, cell), _likely(start, move, near), _likely(start, move, far)
-        if min(links) >= 0:
-            errors[0, count] = squared_difference(offset, links[0], links[1])
-            errors[1, count] = squared_difference(offset, links[0], links[2])
-            level += math.log(errors[0, count] + 1e-30)
-            count += 1
-    tolerance, usual, chance = width * math.exp(level / max(count, 1)), 1.0, 1.0
+        own, others = (
+            _likely_move(start, move, cell),
+            (_likely_move(start, move, near), _likely_move(start, move, far)),
+        )
+        if min(own, others[0], others[1]) >= 0:
+            for k in range(2):
+                errors[k, count] = 1e-20
+                for axis in range(offset.shape[1]):
+                    errors[k, count] += (offset[own, axis] - offset[others[k], axis]) ** 2
+            level, count = level + math.log(errors[0, count]), count + 1
+    tolerance, usual, chance = _LENIENCE * math.exp(level / max(count, 1)), 1.0, 1.0
     for k in range(count):
         usual, chance = usual + side_fit(errors[0, k], tolerance), chance + side_fit(errors[1, k], tolerance)
     return tolerance, usual / (count + 1), chance / (count + 1)
-
-
-from cellweave._runtime import helper
-
-
-@helper
-def _likely(start: Indices, move: Floats, cell: int) -> int:
-    for link in range(start[cell], start[cell + 1]):
-        if move[link] > 0.5:
-            return link
-    return -1

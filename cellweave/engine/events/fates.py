@@ -1,5 +1,6 @@
 """In a time-lapse, a cell may start, end or divide."""
 
+from typing import ClassVar
 
 import numpy as np
 
@@ -9,6 +10,10 @@ from cellweave.engine.graph import Beliefs, Graph, Scores
 from cellweave.engine.memory import remember
 from cellweave.engine.regression import Features, Logistic
 
+# A cell stays young for about five frames; the regression finds what that means for it.
+_YOUTH = 0.8
+SHARP = 1.0
+
 
 class _Fate:
     """The log odds of an event against a plain move: a logistic regression on what is known of a cell.
@@ -17,7 +22,7 @@ class _Fate:
     much more often than usual the event befalls the other cells of the frame.
     """
 
-    prior: dict[str, float]
+    prior: ClassVar[dict[str, float]]
 
     def __init__(self, motion: Motion, features: Features, possible: np.ndarray) -> None:
         self.motion, self.timeline, self._fixed, self._possible = motion, motion.timeline, features, possible
@@ -38,14 +43,11 @@ class _Fate:
         frequency = np.log((self.timeline.among_others(happened.astype(np.float32)) + 3) / usual)
         features = self._fixed | features | self._places() | {"frequency": frequency}
         self._design = self.model.design(features, len(happened))
-        self.model.fit(self._design, happened, moved * self._possible, STEPS)
-
-
-STEPS = 1
+        self.model.fit(self._design, happened**SHARP, moved * self._possible, 1)
 
 
 class End(_Fate):
-    prior = {"one": -3.0, "exit": 0.8, "frequency": 0.5, "started": 1.5, "daughter": -1.5}
+    prior: ClassVar = {"one": -3.0, "exit": 0.8, "frequency": 0.5, "started": 1.5, "daughter": -1.5}
 
     def __init__(self, motion: Motion, features: Features) -> None:
         frame = motion.timeline.cells.frame
@@ -53,7 +55,7 @@ class End(_Fate):
 
     def _places(self) -> Features:
         timeline, motion = self.timeline, self.motion
-        ahead = motion.carried + motion.velocity * timeline.interval[:, None]
+        ahead = motion.jumps.carried + motion.velocity * timeline.interval[:, None]
         return {"exit": timeline.exposure(ahead, np.sqrt(motion.variance) * timeline.interval)}
 
     def fit(self, graph: Graph, beliefs: Beliefs) -> None:
@@ -65,14 +67,15 @@ class End(_Fate):
 
 
 class Start(_Fate):
-    prior = {"one": -4.5, "entry": 0.8, "frequency": 0.5}
+    prior: ClassVar = {"one": -4.5, "entry": 0.8, "frequency": 0.5}
 
     def __init__(self, motion: Motion, features: Features) -> None:
         super().__init__(motion, features, motion.timeline.cells.frame > 0)
 
     def _places(self) -> Features:
-        motion = self.motion
-        return {"entry": self.timeline.exposure(motion.came_from - motion.velocity, np.sqrt(motion.variance))}
+        motion, shift = self.motion, np.diff(self.motion.jumps.stage, axis=0, prepend=0)
+        came_from = self.timeline.points - shift.take(self.timeline.cells.frame, axis=0) - motion.velocity
+        return {"entry": self.timeline.exposure(came_from, np.sqrt(motion.variance))}
 
     def fit(self, graph: Graph, beliefs: Beliefs) -> None:
         self._refit(beliefs.starts, 1 - beliefs.starts, {})
@@ -83,19 +86,16 @@ class Start(_Fate):
 
 
 class Division(_Fate):
-    prior = {"one": -3.0, "frequency": 0.5, "daughter": -3.5, "young": -1.0, "size": 0.5}
+    prior: ClassVar = {"one": -2.5, "frequency": 0.5, "daughter": -3.5, "young": -1.0, "size": 0.5}
 
     def __init__(self, motion: Motion, features: Features) -> None:
         frame = motion.timeline.cells.frame
         super().__init__(motion, {"size": 0.0} | features, frame < frame[-1])
 
     def fit(self, graph: Graph, beliefs: Beliefs) -> None:
-        young = remember(beliefs, (beliefs.link - beliefs.move)[:, None], YOUNG)[:, 0]
+        young = remember(beliefs, (beliefs.link - beliefs.move)[:, None], _YOUTH)[:, 0]
         self._refit(beliefs.divides, beliefs.moves, {"daughter": beliefs.is_daughter, "young": young})
 
     def score(self, graph: Graph) -> Scores:
         log_odds = self.model.log_odds(self._design) + np.log(self.timeline.interval)
         return Scores(division=log_odds.take(graph.mother))
-
-
-YOUNG = 0.8

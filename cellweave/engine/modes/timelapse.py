@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cellweave.engine.arrays import Floats
+from cellweave.engine.arrays import Floats, squared_length
 from cellweave.engine.cells import Cells
-from cellweave.engine.cues.appearance import traits_of
+from cellweave.engine.cues.growth import traits_of
 from cellweave.engine.cues.axis import Axis
 from cellweave.engine.cues.daughters import Daughters
 from cellweave.engine.cues.embedding import Embedding, Embeddings
@@ -31,7 +31,8 @@ from cellweave.engine.timeline import build_timeline
 # A stretch has enough frames to learn from, and few enough cells to bound the memory.
 _STRETCH_CELLS = 150_000
 _STRETCH_FRAMES = 24
-PASSES = (2, 2, 2, 2)
+# More rounds, or more passes in each, mend about 1% more errors on real sequences.
+_PASSES = (2, 2, 2, 2)
 # The model is never quite right, so its odds are raised to this power.
 _TEMPER = 0.75
 # An embedding is fitted on links that it helped to choose, which overstates it.
@@ -78,20 +79,23 @@ def _link_stretch(movie: Movie, index: list[int], request: Request) -> Match:
     levels: dict[str, Any] = {name: trait.level for name, (trait, _) in traits.items()}
     sized = {"size": levels["size"]} if "size" in levels else {}
     levels |= {"odd size": levels["size"] ** 2 / 2} if sized else {}
-    levels["crowding"] = timeline.log_density - timeline.log_density.mean()
-    levels["clearance"] = np.log(0.05 + np.sqrt(((timeline.points[timeline.neighbours[:, 0]] - timeline.points) ** 2).sum(axis=1)).clip(max=10))
-    motion = Motion(timeline, jumps, levels, request.threads)
-    daughters = Daughters(
-        motion, jumps.step, np.exp(traits["size"][0].values[:, 0]) if sized else None, sized
-    )
+    gap = np.sqrt(squared_length(timeline.points.take(timeline.neighbours[:, 0], axis=0) - timeline.points))
+    crowding = {
+        "crowding": timeline.log_density - timeline.log_density.mean(),
+        "clearance": np.log(0.05 + gap.clip(max=10)),
+    }
+    motion = Motion(timeline, jumps, sized, request.threads)
+    daughters = Daughters(motion, np.exp(traits["size"][0].values[:, 0]) if sized else None, sized)
     cues: dict[str, Cue] = {}
     for name, (trait, heredity) in traits.items():
         cues |= {name: trait, f"{name} heredity": heredity}
     cues |= {
-        "motion": motion, "daughters": daughters, "triplet": Triplet(timeline.neighbours),
+        "motion": motion,
+        "daughters": daughters,
+        "triplet": Triplet(timeline.neighbours),
         "start": Start(motion, levels),
         "end": End(motion, levels),
-        "division": Division(motion, levels),
+        "division": Division(motion, levels | crowding),
         "skip": Skip(),
     }
     if cells.has("covariance"):
@@ -107,8 +111,8 @@ def _link_stretch(movie: Movie, index: list[int], request: Request) -> Match:
         cues["embedding"] = Embedding(
             cells, movie.embeddings, [t for t, _ in traits.values()], _EMBEDDING_WEIGHT
         )
-    propose = MotionProposer(motion, daughters, jumps, shared, request.given_links(cells), request.threads)
-    beliefs = fit(request.adapt(Linker(propose, cues, opening, PASSES), cells), request.on_stage)
+    propose = MotionProposer(motion, daughters, shared, request.given_links(cells), request.threads)
+    beliefs = fit(request.adapt(Linker(propose, cues, opening, _PASSES), cells), request.on_stage)
 
     probability = beliefs.link.clip(1e-9, 1 - 1e-7)
     odds = (probability / (1 - probability)) ** _TEMPER

@@ -1,33 +1,29 @@
-"""Candidates in a time-lapse: the cells nearest to where each is expected, in the next frame or after a gap."""
+"""Candidates in a time-lapse: the cells nearest to where each is expected, next or after a gap."""
 
 import math
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from cellweave._runtime import helper, kernel, run_chunks
-from cellweave.engine.arrays import Floats, Indices, sum_by
+from cellweave.engine.arrays import Floats, Indices, squared_length, sum_by
 from cellweave.engine.cues.daughters import Daughters
 from cellweave.engine.cues.motion import Motion
 from cellweave.engine.graph import Beliefs, Graph
 from cellweave.engine.links import among
 from cellweave.engine.propose.gaps import MOST_SKIPPED
 from cellweave.engine.propose.overlap import SharedPixels
-from cellweave.engine.propose.stage_jumps import Jumps
 from cellweave.engine.vectors import Axes, Vector, add, load, squared_distance, times
 
-# Enough for the ring of cells around a place, in the plane and in space.
-_NEAREST = {2: 12, 3: 12}
-_DIVISIONS = 4
-LEAST = 1e-3
-NEED = 1e-4
-# In standard deviations. The tails are heavy.
-_FARTHEST_MOVE = 12.0
-_WORST_DIVISION = 30.0
+# The best few pairs of daughters are weighed, if their `_division_cost` is below the worst.
+_DIVISIONS, _WORST_DIVISION = 4, 20.0
+# An event is weighed if its rough chance to change the beliefs is above this.
+_WORTH_WEIGHING = 2e-3
 # A cell with more than this chance to end or to start may be one side of a gap.
 _LOOSE = 0.02
-# A cell with less doubt than this gets only its nearest two and its last choice.
-_SETTLED = 1e-3
+# In gaps between neighbours. A forecast that has moved less still has the same cells around it.
+_SAME_PLACE = 0.4
 
 
 class Gates(NamedTuple):
@@ -40,24 +36,25 @@ class Gates(NamedTuple):
     midpoint: float  # the variance of two daughters' midpoint
     separation: float  # their usual distance
     separation_width: float  # the variance of its logarithm
-    least: float
-    need: float
-    worst: float
 
 
-class MotionProposer(NamedTuple):
-    """The graph's measures are `elapsed`, `offset` (a velocity, less stage jumps) and perhaps `overlap`."""
+@dataclass
+class MotionProposer:
+    """The graph's measures are `log_time`, `offset` (a velocity, less stage jumps) and perhaps `overlap`."""
 
     motion: Motion
     daughters: Daughters
-    jumps: Jumps
     shared: SharedPixels | None
     given: Indices | None  # (2, k): if there are any, only these links are weighed
     threads: int | None
 
+    def __post_init__(self) -> None:
+        self.jumps = self.motion.jumps
+        self._near, self._searched_at = self.jumps.near.cell.copy(), self.jumps.carried.copy()
+
     def __call__(self, beliefs: Beliefs | None) -> Graph:
         timeline = self.motion.timeline
-        expected = self.motion.carried + self.motion.velocity * timeline.interval[:, None]
+        expected = self.jumps.carried + self.motion.velocity * timeline.interval[:, None]
         may_end, gates = self._gates(beliefs)
         graph = self._into_next_frame(expected, gates)
         if self.given is None:
@@ -69,11 +66,11 @@ class MotionProposer(NamedTuple):
             graph = _with_links(graph, *self.given[:, ~among(self.given.T, pairs)])
 
         source, target, frame = graph.source, graph.target, timeline.cells.frame
-        step = timeline.points.take(target, axis=0) - self.motion.carried.take(source, axis=0)
+        step = timeline.points.take(target, axis=0) - self.jumps.carried.take(source, axis=0)
         if self.jumps.jumped.any():
             step -= self.jumps.stage[frame[target]] - self.jumps.stage[frame[source] + 1]
         elapsed = timeline.elapsed(source, target)
-        graph.measures |= {"elapsed": elapsed, "offset": step.astype(np.float32) / elapsed[:, None]}
+        graph.measures |= {"log_time": np.log(elapsed), "offset": step.astype(np.float32) / elapsed[:, None]}
         if self.shared:
             graph.measures["overlap"] = self.shared.of(graph)
         return graph
@@ -93,18 +90,20 @@ class MotionProposer(NamedTuple):
                 1 - sum_by(graph.source, plain**2, count),
             )
             parent[graph.target[likely]] = graph.source[likely]
-        variance = self.motion.variance * timeline.interval**2 / self.motion.student.shape[2:].min()
+        variance = self.motion.variance * timeline.interval**2 / self.motion.student.axis_precision.min()
         midpoint, separation = math.exp(daughters.midpoint.log_variance["one"]), daughters.separation
         width = max(math.exp(separation.log_variance["one"]), 0.1)
         return may_end, Gates(
-            variance, doubt, may_start, parent, midpoint, math.exp(2 * separation.mean["one"]), width, LEAST, NEED, _WORST_DIVISION
+            variance, doubt, may_start, parent, midpoint, math.exp(2 * separation.mean["one"]), width
         )
 
     def _into_next_frame(self, expected: Floats, gates: Gates) -> Graph:
         timeline = self.motion.timeline
         sources, axes = timeline.cells.start[-2], timeline.trees.trees.axes
-        frame = timeline.cells.frame[:sources] + 1
-        near = timeline.trees.nearest(frame, expected[:sources], _NEAREST[len(axes)], self.threads).cell
+        stale = (squared_length((expected - self._searched_at)[:sources]) > _SAME_PLACE**2).nonzero()[0]
+        near, self._searched_at[stale] = self._near, expected[stale]
+        frame = timeline.cells.frame[stale] + 1
+        near[stale] = timeline.trees.nearest(frame, expected[stale], near.shape[1], self.threads).cell
         # A cell that is nobody's nearest may well be a daughter.
         unclaimed = np.bincount(near[:, 0], minlength=len(timeline)) == 0
         gates = gates._replace(may_start=np.maximum(gates.may_start, 0.3 * unclaimed))
@@ -171,22 +170,24 @@ def _gate(
     """Choose among the targets `near`, (n, k), which are nearest first to where each cell is `expected`.
 
     `pairs`, (n, divisions, 2), gets the flat places in `near` of the daughters with the lowest `costs`,
-    (n, divisions). `kept`, (n, k), marks those, the two nearest, and the others within reach.
+    (n, divisions). `kept`, (n, k), marks those, the nearest, the last choice, and those with
+    need / (1 + distance^2 / 4 variance)^2 > _WORTH_WEIGHING.
     """
     for i in range(begin, end):
-        centre, found, worst, flat = load(expected, i, axes), 0, gates.worst, i * near.shape[1]
+        centre, found, worst, flat = load(expected, i, axes), 0, _WORST_DIVISION, i * near.shape[1]
         for b in range(near.shape[1]):
             if near[i, b] < 0:
                 break
             other, loose = load(points, near[i, b], axes), gates.may_start[near[i, b]]
             reach = 4 * gates.variance[i]
+            # A loose end and a loose start want one another even from afar.
             need = gates.doubt[i] + loose + 100 * gates.doubt[i] * loose
             ratio = reach / (reach + squared_distance(other, centre, axes))
-            kept[i, b] = b == 0 or gates.parent[near[i, b]] == i or need * ratio * ratio > gates.least
+            kept[i, b] = b == 0 or gates.parent[near[i, b]] == i or need * ratio * ratio > _WORTH_WEIGHING
             for a in range(b):
                 # A cell with no other explanation is worth a longer shot.
                 need = min(0.1 * gates.doubt[i] + gates.may_start[near[i, a]] + loose, 1.0)
-                if need < gates.need:
+                if need < _WORTH_WEIGHING / 2:
                     continue
                 one = load(points, near[i, a], axes)
                 cost = _division_cost(one, other, centre, gates.variance[i], gates, axes) / (0.15 + 10 * need)

@@ -11,7 +11,8 @@ from cellweave.engine.arrays import Floats, squared_length
 from cellweave.engine.cells import Cells
 from cellweave.engine.frame_trees import FrameTrees
 from cellweave.engine.propose.alignment.stages import find_alignment
-from cellweave.engine.timeline import Timeline
+from cellweave.engine.timeline import NEIGHBOURS, Timeline
+from cellweave.engine.tree import Neighbours
 
 # `priors(i, j, points)` gives where the points of frame i are expected in frame j, or None.
 Priors = Callable[[int, int, Floats], Floats | None]
@@ -30,6 +31,7 @@ _THROWS = np.random.default_rng(0).normal(0, 1.5, 1021)
 class Jumps(NamedTuple):
     carried: Floats  # where the stage carries each cell on the way to the next frame
     stage: Floats  # how far it has carried the cells by each frame, on average
+    near: Neighbours  # the next frame's cells around that place, for all cells that have a next frame
     jumped: np.ndarray  # one a frame
     step: float  # a first guess at the motion that is left, along one axis
 
@@ -59,12 +61,10 @@ def find_jumps(timeline: Timeline, priors: Priors | None, threads: int | None) -
         shifts[t + 1] = (moved[t] - trees.points(t)).mean(axis=0)
     speeds = np.concatenate(misses) / np.diff(timeline.time).repeat(landings.tried)
     step = np.median(speeds) / math.sqrt(timeline.dimensions - 0.6)
-    return Jumps(
-        np.concatenate([*moved, trees.points(pairs)]),
-        shifts.cumsum(axis=0),
-        jumped,
-        float(max(step, speeds.clip(max=0.5).mean() / 4, 0.01)),
-    )
+    step = float(max(step, speeds.clip(max=0.5).mean() / 4, 0.01))
+    carried = np.concatenate(moved)
+    near = trees.nearest(timeline.cells.frame[: len(carried)] + 1, carried, NEIGHBOURS, threads)
+    return Jumps(np.concatenate([carried, trees.points(pairs)]), shifts.cumsum(axis=0), near, jumped, step)
 
 
 def _prior(timeline: Timeline, priors: Priors | None, t: int) -> Floats | None:

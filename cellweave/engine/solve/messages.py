@@ -12,7 +12,6 @@ import numpy as np
 
 from cellweave._runtime import helper, kernel
 from cellweave.engine.arrays import Floats, Indices
-from cellweave.engine.vectors import unsigned
 from cellweave.engine.solve.problem import NO_DIVISIONS, Candidates, Divisions
 
 # Odds stay within the range where taking one term back out of a sum is accurate.
@@ -23,6 +22,8 @@ _SETTLED = 1e-3
 _DAMPING = 0.3
 # A move this unlikely says nothing to its neighbours, which spares most of the work.
 _NEGLIGIBLE = 0.03
+# Triplets cannot change a cell with less doubt than this, nor raise a move a tenth as likely.
+_DECIDED = 0.01
 TRIANGLES = 3
 
 
@@ -38,9 +39,6 @@ class Triplets(NamedTuple):
     tolerance: float  # the squared difference of two offsets at which a side fits a quarter as well
     usual: float  # how well the sides of true links fit on average
     weight: float
-    mode: int = 0
-    every: int = 1
-    decided: float = 1e-3
 
 
 NO_TRIPLETS = Triplets(np.empty((0, 0), np.int32), np.empty((0, 0), np.float32), 1.0, 1.0, 0.0)
@@ -65,9 +63,8 @@ class _Messages(NamedTuple):
     from_triplets: Floats
     division: Floats  # one a division
     claims: Floats  # one a target
-    likely: Floats  # float32 (4, links): the offset and the probability of each move that is not negligible
-    likely_start: Indices  # of each source's
-    sides: Floats  # float32 (6, the most links of a source)
+    likely: Floats  # float32, (links, 4): the offset and the probability of each move that is not negligible
+    likely_start: Indices  # where each source's begin
 
 
 def propagate(
@@ -79,11 +76,9 @@ def propagate(
 ) -> Marginals:
     """Each link's and division's probability, after at most that many rounds of messages."""
     count, division_count = len(candidates.target), len(divisions.score)
-    scratch = (count, len(candidates.start), np.diff(candidates.start).max(initial=0)) if triplets.weight else (0, 0, 0)
-    odds = _Messages(
-        *np.ones((4, count)), np.empty(division_count), np.empty(candidates.target_count),
-        np.zeros((scratch[0], 4), np.float32), np.empty(scratch[1], np.int32), np.zeros((scratch[2] + 8, 8), np.float32).reshape(8, -1)
-    )
+    sums = np.empty(division_count), np.empty(candidates.target_count)
+    likely = np.empty((count, 4), np.float32), np.empty(len(candidates.start), np.int32)
+    odds = _Messages._make([*np.ones((4, count)), *sums, *likely])
     found = np.zeros(count), np.zeros(count), np.empty(division_count)
     owner = np.full((candidates.target_count, 2), -1, np.int32)
     return Marginals(*found, *_propagate(candidates, divisions, triplets, odds, rounds, *found, owner))
@@ -108,8 +103,8 @@ def _propagate(
     _exponentiate(candidates, divisions, odds)
     done, change = 0, 1.0
     while done < max(rounds, 1) and change > _SETTLED:
-        if triplets.weight > 0 and done and (done - 1) % triplets.every == 0:
-            _from_triplets(candidates, triplets, move, odds)
+        if done and triplets.weight > 0:
+            _from_triplets(candidates.start, triplets, move, odds)
         _from_sources(candidates.start, divisions, odds, move, division)
         change = _from_targets(candidates.target, odds, link)
         done += 1
@@ -198,60 +193,59 @@ def side_fit(squared_error: float, tolerance: float) -> float:
 
 
 @helper
-def squared_difference(offset: Floats, one: int, other: int) -> float:
-    total = 0.0
-    for axis in range(offset.shape[1]):
-        total += (offset[one, axis] - offset[other, axis]) ** 2
-    return total
+def _list_likely(start: Indices, offset: Floats, move: Floats, odds: _Messages) -> None:
+    count = 0
+    for cell in range(len(start) - 1):
+        odds.likely_start[cell] = count
+        for link in range(start[cell], start[cell + 1]):
+            if move[link] > _NEGLIGIBLE:
+                for axis in range(3):
+                    odds.likely[count, axis] = offset[link, axis] if axis < offset.shape[1] else 0
+                odds.likely[count, 3], count = move[link], count + 1
+    odds.likely_start[len(start) - 1] = count
 
 
 @helper
-def _from_triplets(candidates: Candidates, triplets: Triplets, move: Floats, odds: _Messages) -> None:
-    """Each triangle tells a move: 1 - weight + weight * side * other side."""
-    start, offset, likely, first, count = candidates.start, triplets.offset, odds.likely, odds.likely_start, 0
+def _side(triplets: Triplets, odds: _Messages, offset: Floats, neighbour: int) -> float:
+    """The fit of a side over the usual one, averaged over the neighbour's moves. Its other fates count 1."""
+    y, x, z = offset[0], offset[1], offset[2] if len(offset) == 3 else np.float32(0)
+    fit, moves = 0.0, 0.0
+    for k in range(odds.likely_start[neighbour], odds.likely_start[neighbour + 1] if neighbour >= 0 else 0):
+        other = odds.likely[np.uintp(k)]
+        error = (other[0] - y) ** 2 + (other[1] - x) ** 2 + (other[2] - z) ** 2
+        fit, moves = fit + other[3] * side_fit(error, np.float32(triplets.tolerance)), moves + other[3]
+    return 1.0 - moves + fit * (1 / triplets.usual)
+
+
+@helper
+def _from_triplets(start: Indices, triplets: Triplets, move: Floats, odds: _Messages) -> None:
+    """Each triangle tells a move: 1 - weight + weight * side * other side.
+
+    A cell's moves are then raised together if they lost on average. They may gain on its other fates, but
+    a cell that agrees with nobody has still moved, and not ended or divided.
+    """
+    _list_likely(start, triplets.offset, move, odds)
     support, fresh = odds.from_triplets, odds.from_source
     for cell in range(len(start) - 1):
-        first[cell] = count
-        for link in range(start[cell], start[cell + 1]):
-            if move[link] > _NEGLIGIBLE:
-                for axis in range(offset.shape[1]):
-                    likely[count, axis] = offset[link, axis]
-                likely[count, 3] = move[link]
-                count += 1
-    first[len(start) - 1] = count
-    tolerance, scale = np.float32(triplets.tolerance), np.float32(1 / triplets.usual)
-    for cell in range(len(start) - 1):
         near, links = triplets.neighbours[cell], range(start[cell], start[cell + 1])
-        before, after, best = 1e-300, 1e-300, 0.0
+        moves, best, before, after = 0.0, 0.0, 1e-300, 1e-300
         for link in links:
-            before, best = before + move[link], max(best, move[link])
-        if (before if triplets.mode < 3 else min(1.0, 10 * before)) - best < triplets.decided:
+            moves, best = moves + move[link], max(best, move[link])
+        if min(1.0, 10 * moves) - best < _DECIDED:
             continue
-        before, least = 1e-300, triplets.decided * 0.1
         for link in links:
-            fresh[link] = support[link]
-            if move[link] < least:
-                continue
-            y, x, z = offset[link, 0], offset[link, 1], offset[link, 2] if offset.shape[1] == 3 else np.float32(0)
-            product = 1.0
-            for corner in range(min(TRIANGLES, len(near) - TRIANGLES)):
-                shape = 1.0
-                for other in near[corner], near[corner + TRIANGLES]:
-                    side = np.float32(1)
-                    for k in range(first[other] if other >= 0 else 0, first[other + 1]):
-                        row = likely[unsigned(k)]
-                        closeness = tolerance / (tolerance + (row[0] - y) ** 2 + (row[1] - x) ** 2 + (row[2] - z) ** 2)
-                        side += row[3] * ((np.float32(0.02) + closeness * closeness) * scale - np.float32(1))
-                    shape *= side
-                product *= 1.0 + triplets.weight * (shape - 1.0)
-            fresh[link] = product
-            w = odds.own[link] * odds.from_target[link] if triplets.mode % 2 == 1 else move[link]
-            before, after = before + w, after + w * product
-        if triplets.mode > 2:
-            after = min(after, before)
+            fresh[link] = 1.0
+            if move[link] > _DECIDED / 10:
+                for corner in range(min(TRIANGLES, len(near) - TRIANGLES)):
+                    shape = _side(triplets, odds, triplets.offset[link], near[corner])
+                    shape *= _side(triplets, odds, triplets.offset[link], near[corner + TRIANGLES])
+                    fresh[link] *= 1.0 + triplets.weight * (shape - 1.0)
+                share = odds.own[link] * odds.from_target[link]
+                before, after = before + share, after + share * fresh[link]
+        raised = (1.0 - _DAMPING) * max(before / after, 1.0)
         for link in links:
-            if move[link] >= least:
-                support[link] = _DAMPING * support[link] + (1.0 - _DAMPING) * fresh[link] * before / after
+            if move[link] > _DECIDED / 10:
+                support[link] = _DAMPING * support[link] + raised * fresh[link]
 
 
 @helper

@@ -1,6 +1,7 @@
 """A table of cells, cut into frames as the engine takes them."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -27,9 +28,9 @@ class FrameCells:
         # Slicing a DataFrame costs more than linking a small frame.
         self._axes = [table[axis].to_numpy(np.float64) for axis in "zyx" if axis in table]
         self._size = table["area"].to_numpy(np.float64)
-        names = [cues] if isinstance(cues, str) else cues
+        self.cue_columns = [cues] if isinstance(cues, str) else list(cues)
         # The prefix keeps a column apart from the features that the engine knows by name.
-        self._features = {f"column {name}": _cue_column(table, name) for name in names}
+        self._features = {f"column {name}": _cue_column(table, name) for name in self.cue_columns}
         self.cues = list(self._features)
 
     def __len__(self) -> int:
@@ -51,11 +52,13 @@ class FrameCells:
         size = self._size[self.rows(index)]
         return None if np.isnan(size).any() else size
 
-    def cells(self, index: int, *looks: np.ndarray, **measured: np.ndarray) -> Cells:
-        """Positions are scaled by the spacing. `looks` are the embeddings and their log variances."""
+    def cells(
+        self, index: int, embedding: Any = None, log_variance: Any = None, **measured: np.ndarray
+    ) -> Cells:
+        """Positions are scaled by the spacing. What is `measured` joins the features."""
         points = np.column_stack([axis[self.rows(index)] for axis in self._axes]) * self._spacing
         features = {name: values[self.rows(index)] for name, values in self._features.items()}
-        return Cells(points, self.size(index), *looks, features=features | measured)
+        return Cells(points, self.size(index), embedding, log_variance, features | measured)
 
     def linked_shares(self, links: Links) -> np.ndarray:
         """For each frame but the last, the share of its cells that link to the next."""

@@ -56,6 +56,7 @@ def link_frames(
     timings = {"read": read - start, "link": linked - read, "bridge": time.perf_counter() - linked}
     run = {
         "mode": "sections",
+        "cues": stack.cue_columns,
         **frames.describe(),
         "pairs": [_describe(stack, span, found[span]) for span in pairs],
         "timings": timings,

@@ -45,6 +45,7 @@ def link_frames(
     shares = zip(pairwise(frames.numbers), stack.linked_shares(lineage).tolist(), strict=True)
     run = {
         "mode": "timelapse",
+        "cues": stack.cue_columns,
         **frames.describe(),
         "parameters": lineage.parameters,
         "pairs": [

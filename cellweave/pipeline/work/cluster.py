@@ -14,7 +14,8 @@ import dask
 import distributed
 
 from cellweave.errors import InputError
-from cellweave.io.store import Record, code_digest
+from cellweave._kernel_cache import source_digest
+from cellweave.io.store import Record
 
 PATIENCE = 60.0  # seconds without a worker
 _CONNECT_SECONDS = 10
@@ -57,7 +58,7 @@ class Cluster:
         packed = cloudpickle.dumps((task, job))
         with self._explained():
             return self._client.submit(
-                _work, code_digest(), packed, key=f"{task.__name__}-{uuid.uuid4().hex}"
+                _work, source_digest(), packed, key=f"{task.__name__}-{uuid.uuid4().hex}"
             )
 
     def _wait(self, future: Any) -> Record:
@@ -101,7 +102,7 @@ class Cluster:
 
 def _work(code: str, packed: bytes) -> Record | Exception:
     """A fault of the input is returned, so that it is not taken for one of the cluster."""
-    if code != code_digest():
+    if code != source_digest():
         return InputError("a worker has another version of Cellweave: install the same on every machine")
     try:
         task, job = pickle.loads(packed)

@@ -1,4 +1,4 @@
-"""The traits of a time-lapse's cells: size, shape and brightness."""
+"""The traits of a time-lapse's cells: size, shape and brightness, which change as a cell grows."""
 
 import math
 
@@ -11,37 +11,46 @@ from cellweave.engine.graph import Beliefs, Graph, Scores
 from cellweave.engine.timeline import Timeline
 
 
-G = 1.0
-NU = 4.0
-HISTORY = {"trend": 0.5, "change": 0.0, "daughter": 0.0, "small": 0.0}
-WEIGHTS = 0.5, 0.7
+# The priors of what else a trait's forecast follows. A bud, which is small, grows far faster than others.
+_HISTORY = {"trend": 0.5, "change": 0.0, "daughter": 0.0, "small": 0.0}
 
 
 class GrowingTrait(Trait):
-    """Its forecast also follows the `trend` of the frame's other cells, and the cell's own last `change`."""
+    """Its forecast also follows the `trend` of the frame's other cells, and the cell's own last `change`.
+
+    A cell that rounds up, or is badly outlined, changes in every way at once, and should not pay for each.
+    So the size leaves the measure `resized`, which is added to the other cues' log variances, as in a
+    joint Student's t with 4 degrees of freedom. It must be scored first.
+    """
 
     def __init__(self, timeline: Timeline, name: str, values: Floats, spread: float, weight: float) -> None:
-        super().__init__(name, values, spread, 0.9, spread / 2, weight, HISTORY)
-        self._timeline = timeline
-        self.features['small'] = np.minimum(values + spread, 0) * (name == 'size')
+        super().__init__(name, values, spread, 0.9, spread / 2, weight, _HISTORY)
+        self._timeline, self._leads = timeline, name == "size"
+        self.features["small"] = np.minimum(values + spread, 0) * self._leads
 
     def fit(self, graph: Graph, beliefs: Beliefs) -> None:
         change = self._targets(graph) - self.values.take(graph.source, axis=0)
-        change = np.minimum(np.maximum(change, -1), 1).T * beliefs.move
-        onward, last = (np.column_stack([sum_by(end, row, len(self.values)) for row in change]) for end in (graph.source, graph.target))
+        change, count = np.minimum(np.maximum(change, -1), 1).T * beliefs.move, len(self.values)
+        onward, last = (
+            np.column_stack([sum_by(end, row, count) for row in change])
+            for end in (graph.source, graph.target)
+        )
         # As if five more cells had not changed.
-        trend = self._timeline.among_others(onward) / (self._timeline.among_others(beliefs.moves) + 5)[:, None]
+        trend = (
+            self._timeline.among_others(onward) / (self._timeline.among_others(beliefs.moves) + 5)[:, None]
+        )
         self.features |= {"trend": trend, "change": last, "daughter": beliefs.is_daughter[:, None]}
-        self._terms = self.student.terms(self.features, len(self.values))
+        self._terms = self.student.terms(self.features, count)
         super().fit(graph, beliefs)
 
     def score(self, graph: Graph) -> Scores:
-        if self.name == "size":
-            graph.measures["resized"] = np.log((NU + self.misfit(graph)) / (NU + 1))
+        if self._leads:
+            graph.measures["resized"] = 0.8 * np.log((4 + self.misfit(graph)) * 0.2)
         return super().score(graph)
 
     def _wider(self, graph: Graph) -> Floats:
-        return super()._wider(graph) if self.name == "size" or "resized" not in graph.measures else G * graph.measures["resized"]
+        follows = not self._leads and "resized" in graph.measures
+        return graph.measures["resized"] if follows else super()._wider(graph)
 
 
 def traits_of(timeline: Timeline) -> dict[str, tuple[Trait, Heredity]]:
@@ -52,10 +61,10 @@ def traits_of(timeline: Timeline) -> dict[str, tuple[Trait, Heredity]]:
         measured["size"] = np.log(relative)[:, None], 1.0
     # These two partly repeat the size, and so count less.
     if cells.has("covariance"):
-        measured["shape"] = _elongations(cells.feature("covariance")), WEIGHTS[0]
+        measured["shape"] = _elongations(cells.feature("covariance")), 0.4
     if cells.has("brightness") and np.isfinite(brightness := cells.feature("brightness")).all():
         measured["brightness"] = _above_background(brightness.reshape(len(cells), -1)), 0.7
-    traits = {}
+    traits: dict[str, tuple[Trait, Heredity]] = {}
     for name, (values, weight) in measured.items():
         # Rounding hides the last bits, which a change of unit alters.
         values = np.round((values - np.median(values, axis=0)) * 2**16).astype(np.float32, "C") / 2**16
