@@ -60,12 +60,19 @@ def warnings(result: Result) -> list[str]:
     def name(number: int) -> str:
         return f"frame {number} ({names[number]!r})" if number in names else f"frame {number}"
 
+    # A pair with no confidence fits in several ways, and has no links. With a little, it has forced links.
+    unsure = [pair for pair in pairs if pair.get("confidence", 1) < _AMBIGUOUS_BELOW]
     failed = [pair for pair in pairs if not pair.get("linked", True)]
-    unsure = [pair for pair in pairs if pair.get("linked") and pair.get("confidence", 1) < _AMBIGUOUS_BELOW]
     ambiguous = "The links from {} to {} are ambiguous: the cells fit in several ways, as on a lattice."
-    rescaled = [pair for pair in pairs if pair.get("linked") and "magnification" in pair]
-    magnified = "The magnification changes from {} to {}."
-    for found, text in (failed, "Could not link {} to {}."), (rescaled, magnified), (unsure, ambiguous):
+    rescaled, stretched = (
+        [p for p in pairs if p.get("linked") and k in p] for k in ("magnification", "z_stretch")
+    )
+    for found, text in (
+        (failed, "Could not link {} to {}."),
+        (rescaled, "The magnification changes from {} to {}."),
+        (stretched, "The scale of z changes from {} to {}."),
+        (unsure, ambiguous),
+    ):
         lines += [
             text.format(name(p["source_frame"]), name(p["target_frame"])) for p in found[:_LISTED_PAIRS]
         ]

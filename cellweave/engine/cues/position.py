@@ -25,7 +25,9 @@ class Position:
         self._graph: Graph | None = None
 
     def fit(self, graph: Graph, beliefs: Beliefs) -> None:
-        self.student.fit(*self._observations(graph), beliefs.link, graph.measures["log_variance"])
+        # Its first steps are far from the optimum, and cost less than a round of messages.
+        for _ in range(3 if self._graph is None else 1):
+            self.student.fit(*self._observations(graph), beliefs.link, graph.measures["log_variance"])
 
     def score(self, graph: Graph) -> Floats:
         density = self.student.log_density(

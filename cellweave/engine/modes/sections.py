@@ -18,43 +18,59 @@ from cellweave.engine.links import Match
 from cellweave.engine.modes.request import Request
 from cellweave.engine.propose.alignment.candidates import candidate_graph
 from cellweave.engine.propose.alignment.stages import find_alignment
+from cellweave.engine.propose.prior import NearPrior
 
-# The search leaves a good first guess, so most pairs settle in the first of these rounds.
-_PASSES = (1,) * 6
-# Embeddings that gain this much log likelihood a link settle a lattice: two standard deviations apart.
-_TELLING = 0.6
+# The search leaves a good first guess, so most pairs settle in the first round. A prior may need many.
+_PASSES, _PASSES_FROM_PRIOR = (1,) * 6, (1,) * 30
+# Without a prior, so few cells are taken to lie where they did, as no search could tell.
+_FEW_CELLS = 24
+# A prior gives way only to an alignment that is as sure as this.
+_SURE = 0.9
 
 
 def match_sections(source: Cells, target: Cells, prior: Floats | None, request: Request) -> Match:
     """Neither section is empty."""
     constraints = request.constraints and request.constraints.shifted(0, -len(source))
-    alignment, found = find_alignment(source, target, prior, constraints, request.threads, request.on_stage)
+    alignment, found = find_alignment(
+        source, target, prior, constraints, request.threads, request.on_stage, any_scale=True
+    )
     pair, model = alignment.pair, alignment.model
     cells = Stack((source, target), (pair.source.tree.row, pair.target.tree.row))
-    graph = candidate_graph(alignment, cells, request.given_links(cells))
+    if prior is None:
+        in_place = not alignment.anchors and max(len(source), len(target)) <= _FEW_CELLS
+    else:
+        in_place = not alignment.anchors or (alignment.confidence < _SURE and not constraints)
 
     size = None
     if "size" not in request.without and pair.source.radius.any() and pair.target.radius.any():
         radius = np.concatenate([pair.source.radius, pair.target.radius], dtype=np.float32)[:, None]
         size = Trait("size", radius, 1.0, model.size_slope, max(model.size_noise, LEAST_SPREAD))
     position, traits = Position(len(pair.shift), size, request.threads), [size] if size else []
-    continuing = Continuing(np.count_nonzero(alignment.offers.variance))
+    continuing = Continuing(len(source) if in_place else int(np.count_nonzero(alignment.lists.noise)))
     cues: dict[str, Cue] = {
         "position": position,
         "triplet": Triplet(pair.neighbours),
         "continuing": continuing,
     }
     cues |= {trait.name: trait for trait in traits}
-    embedding = None
     if source.embedding is not None and target.embedding is not None:
         both = (source.embedding, source.log_variance), (target.embedding, target.log_variance)
-        cues["embedding"] = embedding = Embedding(cells, lambda *_: both, traits, 1.0)
-    beliefs = fit(request.adapt(Linker(lambda _: graph, cues, [Given()], _PASSES), cells), request.on_stage)
+        cues["embedding"] = Embedding(cells, lambda *_: both, traits, 1.0)
+
+    if in_place:
+        near = NearPrior(pair, cells, request.given_links(cells), corrected=prior is not None)
+        linker = Linker(near, cues, [Given()], _PASSES_FROM_PRIOR)
+    else:
+        graph = candidate_graph(alignment, cells, request.given_links(cells))
+        linker = Linker(lambda _: graph, cues, [Given()], _PASSES)
+    beliefs = fit(request.adapt(linker, cells), request.on_stage)
+    graph, probability = beliefs.graph, beliefs.link
 
     if len(graph):
         found |= {"position_noise": position.noise(graph) * pair.unit, "continuing_share": continuing.share}
         for trait in traits:
             found |= {"size_slope": trait.student.mean["value"], "size_noise": trait.noise}
-    if embedding and embedding.moved.gain > _TELLING:
-        found["confidence"] = 1.0
-    return replace(request.decide(graph, beliefs.link, found["confidence"]), parameters=found)
+    if in_place:
+        confidence = near.confidence(graph)
+        probability, found["confidence"] = probability * (confidence > 0), confidence or alignment.confidence
+    return replace(request.decide(graph, probability, found["confidence"]), parameters=found)

@@ -1,13 +1,16 @@
 """A stack of serial sections: each pair on its own, and then across gaps."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
+from cellweave.engine.arrays import Indices
 from cellweave.engine.cells import Cells
 from cellweave.engine.links import Links, Match
 from cellweave.engine.modes.request import Request
 from cellweave.engine.propose.gaps import Span, bridge_gaps
+from cellweave.engine.solve.constraints import Constraints
 
 
 def link_stack(
@@ -17,13 +20,15 @@ def link_stack(
     counts = [len(cells) for cells in frames]
     start = np.cumsum([0, *counts])
 
-    def link(spans: Sequence[Span]) -> Iterable[Match]:
-        return (
-            match_pair(span, request.between(*(range(*start[k : k + 2]) for k in span))) for span in spans
-        )
+    def link(spans: Mapping[Span, Indices | None]) -> Iterable[Match]:
+        for span, known in spans.items():
+            local = request.between(*(range(*start[k : k + 2]) for k in span))
+            if known is not None and not local.constraints:
+                local = replace(local, constraints=Constraints(known, known[:0]).shifted(0, counts[span[0]]))
+            yield match_pair(span, local)
 
     spans = [(index, index + 1) for index in range(len(frames) - 1)]
-    pairs = dict(zip(spans, link(spans), strict=True))
+    pairs = dict(zip(spans, link(dict.fromkeys(spans)), strict=True))
     found = pairs | bridge_gaps(counts, pairs, link)
     links = Links.join(match.shifted(*start[list(span)]) for span, match in found.items())
     weighed = Links.join(

@@ -1,73 +1,80 @@
-"""Bridge the gaps in a stack: cells missed in a section, and sections that are blank or ruined.
+"""Bridge the gaps in a stack: cells missed in some sections, and sections that are blank or ruined.
 
-Sections further apart are matched like any pair, so nothing depends on the sections between them.
+Sections further apart are matched like any pair, from the tracks that they share if there are any.
 A link is kept if its source's track had ended and its target's had not begun.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping
 
 import numpy as np
 
+from cellweave.engine.arrays import Indices
 from cellweave.engine.cues.given import Given
 from cellweave.engine.events.continuing import Continuing, link_log_odds
 from cellweave.engine.fit import Linker, fit
-from cellweave.engine.graph import Graph, Stack
+from cellweave.engine.graph import Cue, Graph, Stack
 from cellweave.engine.links import Match
 from cellweave.engine.modes.request import ignore_stage
+from cellweave.engine.propose.alignment.forced import MANY_LINKS
 
 Span = tuple[int, int]
+# Matches pairs of sections, each given with the (k, 2) rows of the cells that are known to be the same.
+LinkSpans = Callable[[Mapping[Span, Indices | None]], Iterable[Match]]
 
-# A bridge crosses up to this many sections with cells in them, and any number of blank ones.
+# Sections that share no tracks are searched across up to this many with cells, and any number of blank ones.
 MOST_SKIPPED = 3
 _LEAST_PROBABILITY = 0.6
 # Where this share of the tracks end on both sides, the sections between are taken to be ruined.
 _CUT_OFF = 0.8
-# Otherwise this share of the tracks must get as far: thick sections that far apart have little in common.
-_LASTING = 0.3
-# And a wider gap is tried only where this share of the cells needed a bridge over the narrower one.
-_WORTH_WIDENING = 0.01
+# A wider gap is tried only where this share of the cells needed a bridge over the narrower one.
+_WORTH_WIDENING = 0.005
 
 
-def bridge_gaps(
-    counts: list[int], pairs: dict[Span, Match], link: Callable[[Sequence[Span]], Iterable[Match]]
-) -> dict[Span, Match]:
-    """The links across gaps, narrowest first. `link` matches the pairs of sections that it is given."""
-    ended, unbegun = ([np.ones(count, bool) for count in counts] for _ in range(2))
-    links: dict[Span, Match] = {}
+def bridge_gaps(counts: list[int], pairs: dict[Span, Match], link: LinkSpans) -> dict[Span, Match]:
+    """The links across gaps, narrowest first."""
+    start, links = np.cumsum([0, *counts]), {}
+    # Cells are numbered through all sections. A track that has ended leads to a last cell beyond them.
+    after, begun = np.full(start[-1] + 1, start[-1]), np.zeros(start[-1], bool)
 
     def take(span: Span, found: Match) -> None:
-        links[span] = found
-        ended[span[0]][found.source] = unbegun[span[1]][found.target] = False
+        links[span], target = found, start[span[1]] + found.target
+        after[start[span[0]] + found.source], begun[target] = target, True
 
-    def worth_trying(run: list[int]) -> bool:
-        source, target = run[0], run[-1]
-        if (source, target) in pairs or not (ended[source].any() and unbegun[target].any()):
-            return False
-        if len(run) == 2 or min(ended[source].mean(), unbegun[target].mean()) > _CUT_OFF:
-            return True
-        narrower = [links[span] for span in ((source, run[-2]), (run[1], target)) if span in links]
+    def loose(source: int, target: int) -> tuple[np.ndarray, np.ndarray]:
+        return after[start[source] : start[source + 1]] == start[-1], ~begun[
+            start[target] : start[target + 1]
+        ]
+
+    def shared(source: int, target: int) -> Indices:
+        cell = np.arange(start[source], start[source + 1])
+        while (early := cell < start[target]).any():
+            cell[early] = after[cell[early]]
+        rows = (cell < start[target + 1]).nonzero()[0]
+        return np.column_stack([rows, cell[rows] - start[target]])
+
+    def worth_trying(run: list[int]) -> Iterable[tuple[Span, Indices | None]]:
+        span = source, target = run[0], run[-1]
+        ends = min(side.mean() for side in loose(*span))
+        narrower = [links[other] for other in ((source, run[-2]), (run[1], target)) if other in links]
         needed = any(len(found.source) > _WORTH_WIDENING * counts[source] for found in narrower)
-        return needed and _lasting(counts, links, run) > _LASTING
+        if span in pairs or not ends:
+            return
+        if needed and len(known := shared(*span)) >= min(MANY_LINKS, counts[source] / 4):
+            yield span, known
+        elif len(run) == 2 or (ends > _CUT_OFF and len(run) - 2 <= MOST_SKIPPED):
+            yield span, None
 
     for span, found in pairs.items():
         take(span, found)
     filled = [index for index, count in enumerate(counts) if count]
-    for skipped in range(MOST_SKIPPED + 1):
-        runs = (filled[start : start + skipped + 2] for start in range(len(filled) - skipped - 1))
-        spans = [(run[0], run[-1]) for run in runs if worth_trying(run)]
+    for skipped in range(len(filled) - 1):
+        runs = (filled[first : first + skipped + 2] for first in range(len(filled) - skipped - 1))
+        spans = dict(job for run in runs for job in worth_trying(run))
+        if not spans and skipped > MOST_SKIPPED:
+            break
         for span, found in zip(spans, link(spans), strict=True):
-            take(span, _among_free(found, ended[span[0]], unbegun[span[1]]) if skipped else found)
+            take(span, _among_free(found, *loose(*span)) if skipped else found)
     return {span: found for span, found in links.items() if span not in pairs}
-
-
-def _lasting(counts: list[int], links: dict[Span, Match], run: list[int]) -> float:
-    """The share of the tracks in the first section of a run that reach its last, of those that could."""
-    reached = {index: np.full(counts[index], index == run[0]) for index in run}
-    for position, source in enumerate(run):
-        for target in run[position + 1 :]:
-            if found := links.get((source, target)):
-                reached[target][found.target] = reached[source][found.source]
-    return float(reached[run[-1]].sum() / min(counts[index] for index in run))
 
 
 def _among_free(found: Match, ended: np.ndarray, unbegun: np.ndarray) -> Match:
@@ -85,7 +92,7 @@ def _among_free(found: Match, ended: np.ndarray, unbegun: np.ndarray) -> Match:
     graph = Graph(
         cells, places, places + np.int32(len(free)), {"score": np.log(given / (1 - given)) - before}
     )
-    cues = {"given": Given(), "continuing": Continuing(int(ended.sum()))}
+    cues: dict[str, Cue] = {"given": Given(), "continuing": Continuing(int(ended.sum()))}
     probability = fit(Linker(lambda _: graph, cues, list(cues.values()), (1,) * 5), ignore_stage).link
     kept = probability > _LEAST_PROBABILITY
     return Match(found.source[free[kept]], found.target[free[kept]], probability[kept] * confidence)

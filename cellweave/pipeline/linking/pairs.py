@@ -19,13 +19,17 @@ def link_pair(
     source: Cells,
     target: Cells,
     prior: np.ndarray | None,
+    known: np.ndarray | None,
     masks: tuple[MaskPlane, MaskPlane] | None,
     pixel_area: float,
     *,
     threads: int | None = None,
 ) -> Record:
-    """Links by centroids, with every feature as a cue. Masks are read again where those fail."""
-    found = match(source, target, prior=prior, cues=list(source.features), threads=threads)
+    """Links by centroids, with every feature as a cue. Masks are read again where those fail.
+
+    `known` holds the (k, 2) rows of cells that are on one track already.
+    """
+    found = match(source, target, prior=prior, forced=known, cues=list(source.features), threads=threads)
     if masks is not None and len(source) and len(target):
         packed = min(_coverage(source), _coverage(target)) * pixel_area > _PACKED
         if packed or found.probability.sum() < _POORLY_LINKED * min(len(source), len(target)):

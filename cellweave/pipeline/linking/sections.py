@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -30,15 +30,15 @@ def link_frames(
 ) -> Tracks:
     """`link_sections` for frames that are already open."""
 
-    def job(span: Span) -> tuple[Any, ...]:
+    def job(span: Span, known: np.ndarray | None) -> tuple[Any, ...]:
         looks = embeddings(*span) if embeddings else ((), ())
         source, target = (stack.cells(index, *look) for index, look in zip(span, looks, strict=True))
         prior = priors(*span, source.points) if priors else None
         masks = tuple(map(frames.masks.plane, span)) if frames.masks and frames.ndim == 2 else None
-        return source, target, prior, masks, math.prod(frames.spacing)
+        return source, target, prior, known, masks, math.prod(frames.spacing)
 
-    def link(spans: Sequence[Span], description: str = "Bridging") -> Iterable[Match]:
-        records = runner.map(link_pair, map(job, spans), len(spans))
+    def link(spans: Mapping[Span, np.ndarray | None], description: str = "Bridging") -> Iterable[Match]:
+        records = runner.map(link_pair, map(job, spans, spans.values()), len(spans))
         return runner.watch(map(as_match, records), len(spans), description)
 
     start = time.perf_counter()
@@ -47,7 +47,7 @@ def link_frames(
     stack = FrameCells(cells, frames.numbers, frames.spacing, cues)
     read = time.perf_counter()
     spans = [(index, index + 1) for index in range(len(frames) - 1)]
-    pairs = dict(zip(spans, link(spans, "Linking"), strict=True))
+    pairs = dict(zip(spans, link(dict.fromkeys(spans), "Linking"), strict=True))
     linked = time.perf_counter()
     found = pairs | bridge_gaps(stack.counts.tolist(), pairs, link)
     sizes = [size for size in map(stack.size, range(len(stack))) if size is not None]

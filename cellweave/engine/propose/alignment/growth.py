@@ -12,65 +12,83 @@ import numpy as np
 
 from cellweave._runtime import helper, kernel
 from cellweave.engine.arrays import Floats, Indices
-from cellweave.engine.propose.alignment.maps import STRAIN, Maps, Scratch, predict
-from cellweave.engine.propose.alignment.model import RATIO, SLOTS, Model, Offers
-from cellweave.engine.propose.alignment.offers import ANCHORING, offer, withdraw
+from cellweave.engine.propose.alignment.maps import STRAIN, Maps, Prediction, predict
+from cellweave.engine.propose.alignment.model import RATIO, SLOTS, Model, Shortlists
 from cellweave.engine.propose.alignment.pair import NEIGHBOURS, Pair
 from cellweave.engine.propose.alignment.seeds import Seeds
+from cellweave.engine.propose.alignment.shortlists import ANCHORING, clear, enlist
+from cellweave.engine.tree import Neighbours
 from cellweave.engine.vectors import load, load_matrix, store, store_matrix
 
 # A cell passes its map on while the running mean of the evidence around it is positive.
 # The ceiling keeps good tissue from carrying a map far across a tear.
 _MEMORY = 0.75
-_MOST_SUPPORT = 0.6
+_MOST_SUPPORT = 0.9
 # A trial ends once its evidence has fallen this far from its best.
 _GIVE_UP = 6.0
 # A seed's map is rough until a few cells have corrected it.
 _SEED_STRAIN = 0.1**2
+# A cell queues so many neighbours, each at a level that counts the anchors around it.
 _FAN = 10
 _LEVELS = 32
-BEFORE, NEXT, LEVEL, DONOR, NEAR = range(5)
+BEFORE, NEXT, LEVEL, DONOR = range(4)
 
 
 class Front(NamedTuple):
     """Working memory. Waiting cells sit in one ring a level, and the best surrounded goes first."""
 
-    cells: Indices  # BEFORE, NEXT, LEVEL, DONOR and a NEAR target; the rings' heads follow the cells
+    cells: Indices  # BEFORE, NEXT, LEVEL and the DONOR of a map; the rings' heads follow the cells
     visited: Indices  # in the order of this trial
     stamp: np.ndarray  # twice the trial that last queued the cell, plus one once it was visited
     support: Floats
+    barred: Indices  # a target that the cell may not take, or -1
     trials: np.ndarray  # one number: the trials so far
 
     @classmethod
     def empty(cls, count: int) -> "Front":
-        cells, visited = np.empty((count + _LEVELS, 5), np.int32), np.empty(count, np.int32)
-        return cls(cells, visited, np.zeros(count, np.int64), np.empty(count), np.zeros(1, np.int64))
+        cells, visited = np.empty((count + _LEVELS, 4), np.int32), np.empty(count, np.int32)
+        stamp, barred = np.zeros(count, np.int64), np.full(count, -1, np.int32)
+        return cls(cells, visited, stamp, np.empty(count), barred, np.zeros(1, np.int64))
+
+
+class Trials(NamedTuple):
+    """One entry a seed."""
+
+    needed: Floats  # the evidence at which its region is kept
+    evidence: Floats  # the most that it reached
+    cells: Floats  # how many it had visited by then
+
+    @classmethod
+    def needing(cls, needed: Floats) -> "Trials":
+        return cls(needed, np.zeros(len(needed)), np.ones(len(needed)))
 
 
 @kernel
 def grow(
     pair: Pair,
-    seeds: Seeds,
-    needed: Floats,
-    enough: int,
     model: Model,
+    seeds: Seeds,
+    trials: Trials,
+    enough: int,
     maps: Maps,
-    offers: Offers,
+    lists: Shortlists,
     front: Front,
-    scratch: Scratch,
+    scratch: Neighbours,
 ) -> int:
-    """Try each seed in turn, and keep the regions whose evidence reaches what is `needed`.
+    """Try each seed in turn, and keep the regions whose evidence reaches what is needed.
 
-    Stops early once a kept region has `enough` cells. Returns the anchors gained.
+    evidence = the sum over the visited cells of log(1 - continuing + continuing * their ratios / chance)
+
+    Stops once a kept region has `enough` cells, as does a trial that cannot pass. Returns the anchors gained.
     """
     gained, rings = 0, len(front.stamp)
-    for seed in range(len(needed)):
+    for seed, needed in enumerate(trials.needed):
         front.trials[0] += 1
         visited, planted = 2 * front.trials[0] + 1, _plant(pair, seeds, seed, maps, front)
         for head in range(rings, rings + _LEVELS):
             front.cells[head, BEFORE] = front.cells[head, NEXT] = head
         count, top, evidence, best = 0, 0, 0.0, 0.0
-        while count < enough if best >= needed[seed] else evidence > best - _GIVE_UP:
+        while (best >= needed or evidence > best - _GIVE_UP) and (count < enough or best < needed < np.inf):
             if count < planted:
                 cell = front.visited[count]
             else:
@@ -81,20 +99,25 @@ def grow(
                 cell = front.visited[count] = front.cells[rings + top, NEXT]
                 _unlink(front.cells, cell)
                 strain = STRAIN + _SEED_STRAIN / (1 + 0.1 * count) ** 2
-                evidence += _visit(pair, model, strain, cell, visited, maps, offers, front, scratch)
-                best = max(best, evidence)
+                guess = predict(pair, maps, model, cell, front.cells[cell, DONOR], strain)
+                clear(lists, cell)
+                enlist(pair, model, cell, guess, 1.0, lists, scratch)
+                evidence += _visit(pair, model, cell, guess, visited, maps, lists, front)
+                if evidence > best:
+                    best, trials.cells[seed] = evidence, count + 1
             count, front.stamp[cell] = count + 1, visited
             if front.support[cell] > 0:
                 top = max(top, _promote_neighbours(pair, cell, visited - 1, maps, front))
+        trials.evidence[seed] = best
         for cell in front.visited[int(seeds.target[seed, 0] < 0) : count]:
-            if best >= needed[seed]:
+            if best >= needed:
                 gained += maps.partner[cell] >= 0
                 continue
-            withdraw(offers, cell)
+            clear(lists, cell)
             if maps.partner[cell] >= 0:
                 maps.owner[maps.partner[cell]] = -1
                 maps.partner[cell] = -1
-        if count >= enough and best >= needed[seed]:
+        if count >= enough and best >= needed:
             break
     return gained
 
@@ -105,7 +128,7 @@ def _plant(pair: Pair, seeds: Seeds, seed: int, maps: Maps, front: Front) -> int
     axes, count = pair.source.tree.axes, 0
     if seeds.target[seed, 0] < 0:  # Growth resumes from a cell that is already an anchor.
         cell = front.visited[0] = seeds.source[seed, 0]
-        front.cells[cell, NEAR], front.support[cell] = maps.partner[cell], _MOST_SUPPORT
+        front.support[cell] = _MOST_SUPPORT
         return int(maps.partner[cell] >= 0)
     while count < 3 and seeds.source[seed, count] >= 0:
         if maps.partner[seeds.source[seed, count]] >= 0 or maps.owner[seeds.target[seed, count]] >= 0:
@@ -113,10 +136,10 @@ def _plant(pair: Pair, seeds: Seeds, seed: int, maps: Maps, front: Front) -> int
         count += 1
     for corner in range(count):
         cell, target = seeds.source[seed, corner], seeds.target[seed, corner]
-        maps.partner[cell], maps.owner[target] = target, cell
+        maps.partner[cell], maps.owner[target], maps.near[cell] = target, cell, target
         store(maps.position, cell, axes, load(pair.target.tree.points, target, axes))
         store_matrix(maps.jacobian, cell, axes, load_matrix(seeds.jacobian, seed, axes))
-        front.visited[corner], front.cells[cell, NEAR], front.support[cell] = cell, target, _MOST_SUPPORT
+        front.visited[corner], front.support[cell] = cell, _MOST_SUPPORT
     return count
 
 
@@ -124,41 +147,35 @@ def _plant(pair: Pair, seeds: Seeds, seed: int, maps: Maps, front: Front) -> int
 def _visit(
     pair: Pair,
     model: Model,
-    strain: float,
     cell: int,
+    guess: Prediction,
     visited: int,
     maps: Maps,
-    offers: Offers,
+    lists: Shortlists,
     front: Front,
-    scratch: Scratch,
 ) -> float:
-    """Predict one cell and anchor it if a free target fits. Returns the evidence."""
-    axes, donor = pair.source.tree.axes, front.cells[cell, DONOR]
-    guess = predict(pair, maps, model, cell, donor, strain, scratch)
-    withdraw(offers, cell)
-    offer(pair, model, cell, guess, 1.0, front.cells[donor, NEAR], offers, scratch)
-
-    partner, best, total = -1, 0.0, 1.0 - model.continuing
+    """Anchor a cell if a free target on its shortlist fits. Returns the evidence."""
+    partner, best, total, ending = -1, 0.0, 0.0, 1.0 - model.continuing
     for slot in range(SLOTS):
-        target = offers.target[cell, slot]
-        if target >= 0 and maps.owner[target] < 0:
-            ratio = model.continuing * offers.terms[cell, slot, RATIO]
+        target = lists.target[cell, slot]
+        if target >= 0 and maps.owner[target] < 0 and target != front.barred[cell]:
+            ratio = model.continuing * lists.terms[cell, slot, RATIO]
             total += ratio
             if ratio > best:
                 partner, best = target, ratio
-    evidence = math.log(total)
+    evidence = math.log(ending + total / model.chance)
 
-    around, count = front.support[donor], 1
+    around, count = front.support[front.cells[cell, DONOR]], 1
     for other in pair.neighbours[cell, :NEIGHBOURS]:
         if front.stamp[other] == visited:
             around, count = around + front.support[other], count + 1
     # Cells past the edge of a region would teach the model that nothing matches.
-    offers.variance[cell] = guess.noise if around > 0.15 * count else 0.0
+    lists.noise[cell] = guess.noise if around > 0.15 * count else 0.0
     front.support[cell] = min(_MEMORY * around / count + (1 - _MEMORY) * evidence, _MOST_SUPPORT)
 
-    position, front.cells[cell, NEAR] = guess.position, front.cells[donor, NEAR]
-    if best > ANCHORING * total and front.support[cell] > 0:
-        maps.partner[cell], maps.owner[partner], front.cells[cell, NEAR] = partner, cell, partner
+    axes, position, maps.near[cell] = pair.source.tree.axes, guess.position, guess.near
+    if best > ANCHORING * (ending + total) and front.support[cell] > 0:
+        maps.partner[cell], maps.owner[partner], maps.near[cell] = partner, cell, partner
         position = load(pair.target.tree.points, partner, axes)
     store(maps.position, cell, axes, position)
     store_matrix(maps.jacobian, cell, axes, guess.jacobian)
@@ -167,10 +184,8 @@ def _visit(
 
 @helper
 def _unlink(cells: Indices, cell: int) -> None:
-    cells[cells[cell, BEFORE], NEXT], cells[cells[cell, NEXT], BEFORE] = (
-        cells[cell, NEXT],
-        cells[cell, BEFORE],
-    )
+    before, after = cells[cell, BEFORE], cells[cell, NEXT]
+    cells[before, NEXT], cells[after, BEFORE] = after, before
 
 
 @helper
@@ -190,11 +205,7 @@ def _promote_neighbours(pair: Pair, cell: int, queued: int, maps: Maps, front: F
         level = min(cells[other, LEVEL] + anchored * (3 if rank < 2 else 2 if rank < 5 else 1), _LEVELS - 1)
         head = len(front.stamp) + level
         last, top = cells[head, BEFORE], max(top, level)
-        cells[other, LEVEL], cells[other, DONOR], cells[other, BEFORE], cells[other, NEXT] = (
-            level,
-            cell,
-            last,
-            head,
-        )
+        cells[other, LEVEL], cells[other, DONOR] = level, cell
+        cells[other, BEFORE], cells[other, NEXT] = last, head
         cells[last, NEXT] = cells[head, BEFORE] = other
     return top

@@ -1,15 +1,17 @@
 """Embeddings as a guide to alignment: they weigh seeds and growth where positions alone are too weak."""
 
 from collections.abc import Iterator
+from itertools import chain
 
 import numpy as np
 
 from cellweave.engine.arrays import Floats, Indices, sample
 from cellweave.engine.propose.alignment.model import LOOSE, Model
 from cellweave.engine.propose.alignment.pair import Guide, Pair, Section
-from cellweave.engine.propose.alignment.search import align
-from cellweave.engine.propose.alignment.seeds import Constellations, Seeds, congruent
+from cellweave.engine.propose.alignment.search import align, attempts
+from cellweave.engine.propose.alignment.seeds import Constellations, Seeds
 from cellweave.engine.propose.alignment.state import Alignment
+from cellweave.engine.propose.alignment.triangles import congruent
 from cellweave.engine.tree import neighbours
 
 _ALIGNED = 0.75  # the share of anchored cells beyond which a second search has little to find
@@ -33,13 +35,15 @@ def realign(alignment: Alignment, ours: Floats, theirs: Floats, trusted: bool) -
     )
     if guided is None:
         return alignment
-    other = align(guided, alignment.threads, hints=_alike_seeds(guided), trusted=trusted)
+    other = align(
+        guided, chain(_alike_seeds(guided), attempts(guided, alignment.threads, trusted)), alignment.threads
+    )
     if len(other.anchored()) <= 1.05 * len(anchors) + 10:
         return alignment
-    # The offers are made again by geometry alone, as the embedding cue adds their evidence.
+    # The shortlists are made again by geometry alone, as the embedding cue adds their evidence.
     other.pair = pair._replace(neighbours=other.pair.neighbours)
-    other.offers.variance[:] = 0
-    other.review.forget()
+    other.lists.noise[:] = 0
+    other.review()
     return other
 
 

@@ -3,41 +3,41 @@
 A cell takes no part in its own fit, so how well its partner is predicted is honest evidence.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
 from cellweave._runtime import helper
 from cellweave.engine.arrays import Floats, Indices
-from cellweave.engine.propose.alignment.model import SLOTS, Model, variance_at
+from cellweave.engine.propose.alignment.model import Model, variance_at
 from cellweave.engine.propose.alignment.pair import Pair
 from cellweave.engine.vectors import (
-    IDENTITY,
-    Axes,
+    ZERO,
     Matrix,
     Vector,
     add,
     add_outer,
     apply,
+    cross,
     dot,
     load,
     load_matrix,
     squared_distance,
     subtract,
+    times,
     unsigned,
 )
 
 # How far tissue departs from a neighbour's map over one spacing, in spacings and squared: in the map's
-# linear terms, in its quadratic terms, in higher ones, and in no smooth way at all.
-STRAIN = 0.045**2
-_BEND = 0.014**2
-_TWIST = 0.003**2
-_ROUGHNESS = 0.01**2
+# linear terms, by bending, and in no smooth way at all. `Model.flexibility` scales the first two.
+STRAIN, _BEND, _ROUGHNESS = 0.045**2, 0.007**2, 0.015**2
 # The squared error, in variances, past which a neighbour is taken to be across a tear.
-_TEAR = 10.0
+_TEAR = 9.0
 # How many neighbours' worth the pair's noise counts beside the noise seen around a cell.
-_NOISE_PRIOR = 12.0
-_WIDEST_ROW = 13
+_NOISE_PRIOR = 10.0
+# And how many the donor's own guess counts, for a cell with no anchor in reach.
+_DONOR_WEIGHT = 0.2
 
 
 class Maps(NamedTuple):
@@ -45,6 +45,7 @@ class Maps(NamedTuple):
 
     partner: Indices  # -1 where there is none
     owner: Indices  # each target cell's anchor, or -1
+    near: Indices  # a target close to `position`, where a search of the tree starts
     position: Floats
     jacobian: Floats
 
@@ -54,6 +55,7 @@ class Maps(NamedTuple):
         return cls(
             np.full(count, -1, np.int32),
             np.full(len(pair.target.radius), -1, np.int32),
+            np.empty(count, np.int32),
             np.empty((count, dimensions)),
             np.zeros((count, dimensions, dimensions)),
         )
@@ -62,121 +64,80 @@ class Maps(NamedTuple):
 class Prediction(NamedTuple):
     position: Vector
     jacobian: Matrix
+    near: int
     noise: float  # the position variance seen nearby
     variance: float  # that of the prediction, the map's own error included
     members: int  # one bit for each neighbour that agrees with the map
     votes: float  # their summed closeness
 
 
-class Scratch(NamedTuple):
-    """Room for one regression and one search; each thread needs its own."""
-
-    row: Floats
-    moments: Floats
-    cell: Indices
-    distance: Floats
-
-    @classmethod
-    def empty(cls) -> "Scratch":
-        return cls(
-            np.empty(_WIDEST_ROW),
-            np.empty(_WIDEST_ROW**2),
-            np.empty(SLOTS - 1, np.int32),
-            np.empty(SLOTS - 1),
-        )
-
-
 @helper
 def closeness(reach: float, spacing: float) -> float:
-    """A neighbour's vote, from its squared distance."""
+    """A neighbour's vote, from its squared distance and the squared spacing."""
     return spacing / (spacing + reach)
 
 
 @helper
-def predict(
-    pair: Pair, maps: Maps, model: Model, cell: int, donor: int, strain: float, scratch: Scratch
-) -> Prediction:
-    """Correct the donor's map by Bayesian regression on the anchored neighbours that roughly agree with it.
+def predict(pair: Pair, maps: Maps, model: Model, cell: int, donor: int, strain: float) -> Prediction:
+    """Correct the donor's map by Bayesian linear regression on the anchored neighbours that agree with it.
 
-    A neighbour's row holds the products of its offset's coordinates, the coordinates, a one, and then
-    the error of the donor's map. With the constant last, its pivot is the precision of the prediction.
+    error = shift + change @ offset, where each entry of `change` has the prior variance `strain`, and a
+    neighbour's variance is noise + (bend * reach / squared spacing + roughness) * reach, reach = |offset|^2.
     """
-    points, axes, spacing = pair.source.tree.points, pair.source.tree.axes, pair.source.spacing[cell]
-    dimensions, row, moments = len(axes), scratch.row, scratch.moments
-    linear = dimensions * (dimensions + 1) // 2
-    constant = linear + dimensions
-    width = constant + 1 + dimensions
-    noise, here, strain = (
-        variance_at(model, spacing),
-        load(points, cell, axes),
-        strain * model.flexibility**0.5,
-    )
+    points, axes, spacing = pair.source.tree.points, pair.source.tree.axes, pair.source.squared_spacing[cell]
+    noise, here = variance_at(model, spacing), load(points, cell, axes)
+    strain, bend = strain * math.sqrt(model.flexibility), model.flexibility * _BEND / spacing
     jacobian, to_donor = load_matrix(maps.jacobian, donor, axes), subtract(load(points, donor, axes), here)
     start = subtract(load(maps.position, donor, axes), apply(jacobian, to_donor, axes))
 
-    for i in range(width * width):
-        moments[i] = 0.0
-    for i in range(constant):
-        moments[i * (width + 1)] = (
-            noise * spacing / (model.flexibility * _BEND) if i < linear else noise / strain
-        )
-    # The donor's own guess counts a little, for a cell with no anchor in reach.
-    moments[constant * (width + 1)] = 0.1 * noise / (noise + strain * dot(to_donor, to_donor, axes))
-
-    twist, votes, count, members = model.flexibility * _TWIST / (spacing * spacing), 0.0, 0, 0
-    for rank in range(pair.neighbours.shape[1]):
-        other = pair.neighbours[unsigned(cell), rank]
+    # Weighted sums of 1, the offset x and the error e, and of their products.
+    total, x, e, ee = (
+        _DONOR_WEIGHT * noise / (noise + strain * dot(to_donor, to_donor, axes)),
+        ZERO,
+        ZERO,
+        0.0,
+    )
+    prior, ex, votes, count, members = noise / strain, (ZERO, ZERO, ZERO), 0.0, 0, 0
+    xx = (prior, 0.0, 0.0), (0.0, prior, 0.0), (0.0, 0.0, prior)
+    for rank, other in enumerate(pair.neighbours[unsigned(cell)]):
         if other < 0 or maps.partner[unsigned(other)] < 0:
             continue
         offset = subtract(load(points, other, axes), here)
         error = subtract(load(maps.position, other, axes), add(start, apply(jacobian, offset, axes)))
-        if dot(error, error, axes) > _TEAR * (2 * noise + strain * squared_distance(offset, to_donor, axes)):
+        reach, miss = dot(offset, offset, axes), dot(error, error, axes)
+        if miss > _TEAR * (2 * noise + strain * squared_distance(offset, to_donor, axes)):
             continue
-        reach = dot(offset, offset, axes)
         votes, count, members = votes + closeness(reach, spacing), count + 1, members | 1 << rank
-        weight, row[constant] = noise / (noise + (twist * reach * reach + _ROUGHNESS) * reach), 1.0
-        for a in range(dimensions):
-            row[linear + a], row[constant + 1 + a] = offset[a], error[a]
-            for b in range(a + 1):
-                row[a * (a + 1) // 2 + b] = offset[a] * offset[b]
-        for i in range(width):
-            weighted = weight * row[i]
-            for j in range(i, width):
-                moments[i * width + j] += weighted * row[j]
+        weight = noise / (noise + (bend * reach + _ROUGHNESS) * reach)
+        weighted = times(offset, weight, axes)
+        total, x, e, ee = (
+            total + weight,
+            add(x, weighted),
+            add(e, times(error, weight, axes)),
+            ee + weight * miss,
+        )
+        xx, ex = add_outer(xx, offset, weighted, axes), add_outer(ex, error, weighted, axes)
 
-    left = _solve(moments, width, linear, constant)
-    for a in range(dimensions):
-        jacobian = add_outer(jacobian, _solution(moments, (linear + a + 1) * width, axes), IDENTITY[a], axes)
-    position = add(start, _solution(moments, (constant + 1) * width, axes))
-    noise = (_NOISE_PRIOR * noise + left / dimensions) / (_NOISE_PRIOR + max(count - 1, 0))
-    return Prediction(
-        position, jacobian, noise, noise + noise / moments[constant * (width + 1)], members, votes
+    x, e = times(x, 1 / total, axes), times(e, 1 / total, axes)
+    centring = times(x, -total, axes)
+    covariance, ex = _inverse(add_outer(xx, x, centring, axes)), add_outer(ex, e, centring, axes)
+    change = apply(covariance, ex[0], axes), apply(covariance, ex[1], axes), apply(covariance, ex[2], axes)
+    explained = dot(change[0], ex[0], axes) + dot(change[1], ex[1], axes) + dot(change[2], ex[2], axes)
+    left = max(ee - total * dot(e, e, axes) - explained, 0.0)
+    noise = (_NOISE_PRIOR * noise + left / len(axes)) / (_NOISE_PRIOR + max(count - 1, 0))
+    variance = noise * (1 + 1 / total + dot(x, apply(covariance, x, axes), axes))
+    position = add(start, subtract(e, apply(change, x, axes)))
+    jacobian = add(jacobian[0], change[0]), add(jacobian[1], change[1]), add(jacobian[2], change[2])
+    return Prediction(position, jacobian, maps.near[donor], noise, variance, members, votes)
+
+
+@helper
+def _inverse(m: Matrix) -> Matrix:
+    """Of a symmetric matrix."""
+    space, first = (0, 1, 2), cross(m[1], m[2])
+    scale = 1 / dot(m[0], first, space)
+    return (
+        times(first, scale, space),
+        times(cross(m[2], m[0]), scale, space),
+        times(cross(m[0], m[1]), scale, space),
     )
-
-
-@helper
-def _solve(moments: Floats, width: int, first: int, last: int) -> float:
-    """Eliminate in place on the upper triangle, and return the sum of squares that is left.
-
-    Rows `first` to `last`, the last unknown, then end in their unknowns' values.
-    """
-    for pivot in range(last + 1):
-        inverse = 1.0 / moments[pivot * (width + 1)]
-        for i in range(pivot + 1, width):
-            factor = moments[pivot * width + i] * inverse
-            for j in range(i, width):
-                moments[i * width + j] -= factor * moments[pivot * width + j]
-            moments[pivot * width + i] = factor
-    left = 0.0
-    for a in range(last + 1, width):
-        left += moments[a * (width + 1)]
-        for i in range(last - 1, first - 1, -1):
-            for j in range(i + 1, last + 1):
-                moments[i * width + a] -= moments[i * width + j] * moments[j * width + a]
-    return max(left, 0.0)
-
-
-@helper
-def _solution(moments: Floats, end: int, axes: Axes) -> Vector:
-    begin = end - len(axes)
-    return moments[begin], moments[begin + 1], moments[begin + 2] if len(axes) == 3 else 0.0

@@ -1,150 +1,225 @@
-"""Orphans are cells in a patch that no region explains. Seed again among those of both sections."""
+"""From the first region to all that can be matched. Orphans are the cells of patches that no map explains."""
 
 import math
 from collections.abc import Callable, Iterator
-from functools import partial
-from typing import TypeVar
+from itertools import cycle
 
 import numpy as np
 
 from cellweave._runtime import kernel, thread_map
-from cellweave.engine.arrays import Floats, Indices, sample
-from cellweave.engine.propose.alignment.model import Model
-from cellweave.engine.propose.alignment.pair import sample
-from cellweave.engine.propose.alignment.seeds import Constellations, Seeds, carried, congruent
+from cellweave.engine.arrays import Floats, Indices, sample, squared_length
+from cellweave.engine.propose.alignment.chance import ORDERLY
+from cellweave.engine.propose.alignment.model import Model, Shortlists, ratio_in, refit
+from cellweave.engine.propose.alignment.pair import NEIGHBOURS, Pair, widen
+from cellweave.engine.propose.alignment.seeds import Constellations, Seeds, carried
 from cellweave.engine.propose.alignment.state import Alignment
+from cellweave.engine.propose.alignment.sweep import swept
+from cellweave.engine.propose.alignment.triangles import congruent
 from cellweave.engine.tree import build_tree, nearest
 
-Found = TypeVar("Found")
-
-# The evidence that a further region needs. A torn piece seldom slides far from the one beside it, so
-# that grows with the square of the slide in spacings, up to a ceiling which a dozen cells pass.
-_NEAR_MARGIN = 2.0
-_PER_SLIDE = 0.3
-_FAR_MARGIN = 30.0
-_FEWEST_FAR = 10
-_FEWEST = 7
-_NEAREST = 6
-_CHOICES = 16
-_QUERIES = 24
-_BLOCK = 2048
+# The evidence that a further region needs. Growing on from an anchor is no new guess. A torn piece seldom
+# slides far from the one beside it, so its margin grows with the square of the slide in spacings, up to a
+# ceiling which a dozen cells pass.
+_RESUMING_MARGIN, _NEAR_MARGIN, _PER_SLIDE, _FAR_MARGIN = 1.0, 2.0, 0.3, 30.0
+# Fewer orphans than these could not gather that evidence.
+_FEWEST_NEAR, _FEWEST_FAR = 7, 10
+# The orphans that are tried in a round, the targets that each is tried on, and those searched at once.
+_QUERIES, _CHOICES, _BLOCK = 48, 16, 2048
 _MOST_ROUNDS = 64
+# Where this share of the cells are astray, so many rounds without gain are allowed.
+_MANY_ASTRAY, _PATIENCE = 0.08, 3
+# Growth may have stopped where the tissue bends more than expected, so its maps are of each kind in turn.
+_FLEXIBILITIES = (3.0, 9.0, 1.0)
 
 
-def adopt_orphans(alignment: Alignment) -> int:
-    """Try known maps a little further on and, if that gains nothing, any map anywhere. Returns those left."""
-    pair, maps, threads = alignment.pair, alignment.maps, alignment.threads
-    tried_from, looked_up = np.full(len(maps.partner), np.inf), np.zeros(len(maps.partner), bool)
-    # Looking everywhere costs queries times targets; the budget keeps the total linear.
-    budget, before = 4 * _QUERIES * max(len(maps.owner), 4 * _BLOCK), alignment.anchors
-    if len(_source_orphans(alignment).cell) < _FEWEST:
-        return 0
-    for _ in range(_MOST_ROUNDS):
-        alignment.move_anchors()
-        ours = _source_orphans(alignment)
-        if len(ours.cell) < _FEWEST or maps.partner.max() < 0:
-            return 0
-        theirs = _orphans(alignment.model, alignment.free_targets(), maps.owner)
-        left = min(len(ours.cell), len(theirs.cell))
-        if left < _FEWEST:
-            return 0
-        # Intact sections have orphans too, at their edges. A glance does until something turns up.
-        queries = 4 * _QUERIES if alignment.anchors > before or pair.is_wide else _QUERIES
-        if _carry(alignment, ours, theirs, tried_from, queries):
-            continue
-        fresh = (~looked_up[ours.cell] & (ours.around[:, :_FEWEST_FAR].min(axis=1) >= 0)).nonzero()[0]
-        ours = ours.take(fresh[sample(len(fresh), queries // 4)])
-        looked_up[ours.cell], budget = True, budget - len(ours.cell) * len(theirs.cell)
-        if not len(ours.cell) or budget < 0:
-            break
-        found = look_everywhere(partial(congruent, pair, alignment.model, ours), theirs, threads)
-        if not sum(alignment.grow(seeds, _FAR_MARGIN) for seeds in found):
-            break
-    return left
+def spread(alignment: Alignment, chance: float, known: Seeds | None = None) -> None:
+    """Grow on from the first region, and seed again among the orphans for as long as that gains anchors.
+
+    `chance` is as in `Model`. `known` seeds lie all over the sections, and so leave little to search for.
+    """
+    anchors, alignment.model = alignment.anchored(), alignment.model._replace(chance=chance)
+    if chance > ORDERLY:
+        # What grew before chance was known may have gone astray, so only the surest place is kept.
+        surest = _evidence_around(alignment)[1][anchors].argmax()
+        alignment.release(np.delete(anchors, surest))
+        anchors = anchors[[surest]]
+    _widen_if_hard(alignment)
+    alignment.resume(anchors[sample(len(anchors), 32)], 0.0)
+    if known:
+        alignment.grow(known, _NEAR_MARGIN)
+    _widen_if_hard(alignment)
+    if len(_find_orphans(alignment)[0]) >= (len(alignment.maps.partner) / 3 if known else _FEWEST_NEAR):
+        _adopt_orphans(alignment)
+    if chance > ORDERLY:
+        # A patch that continues its neighbours' map exactly is one guess and not thousands.
+        alignment.model = alignment.model._replace(chance=math.sqrt(chance))
+        _Orphans(alignment).nearby(_find_orphans(alignment)[0], (1,))
+    alignment.model = alignment.model._replace(chance=1.0)
+    if alignment.pair.is_wide:
+        alignment.fit_flexibility()
+        alignment.review()
+    alignment.review()
 
 
-def look_everywhere(
-    find: Callable[[Constellations], Seeds], theirs: Constellations, threads: int | None
-) -> Iterator[Seeds]:
-    """Search one block of their cells at a time, so that chance cannot drown the true match."""
-    return _in_blocks(len(theirs.cell), lambda rows: find(theirs.take(rows)), threads)
+def _adopt_orphans(alignment: Alignment) -> None:
+    search, most, idle, hard = _Orphans(alignment), 0.0, 0, alignment.pair.is_wide
+    for _, flexibility in zip(range(_MOST_ROUNDS), cycle(_FLEXIBILITIES)):
+        alignment.review()
+        (orphans, astray), most = _find_orphans(alignment), max(most, len(alignment.anchored()))
+        if len(orphans) < _FEWEST_NEAR or len(astray) == len(alignment.maps.partner):
+            return
+        # A map that went astray holds itself in place by the few chance anchors that it has found.
+        alignment.release(astray)
+        if hard:
+            alignment.model = _lenient(
+                refit(alignment.pair, alignment.lists, alignment.model).model, flexibility
+            )
+        search.nearby(orphans, (1, _CHOICES) if alignment.model.chance > ORDERLY else (_CHOICES,))
+        # In a hard pair some anchors come and go by chance, which is no gain.
+        now = len(alignment.anchored())
+        if now <= (1.01 if hard else 1) * most and not search.anywhere(astray):
+            idle += 1
+            if idle == _PATIENCE or len(astray) < _MANY_ASTRAY * len(alignment.maps.partner):
+                return
+        most = max(most, 0.97 * now)
 
 
-def _in_blocks(count: int, find: Callable[[slice], Found], threads: int | None) -> Iterator[Found]:
-    blocks = [slice(begin, begin + _BLOCK) for begin in range(0, count, _BLOCK)]
-    return thread_map(find, blocks, threads if len(blocks) > 1 else 1)
+def _widen_if_hard(alignment: Alignment) -> None:
+    """A dozen neighbours fix a map poorly once a third of the cells end, or the noise is 0.06 spacings."""
+    spacing, model = alignment.pair.source.squared_spacing, alignment.model
+    if model.continuing < 0.65 or model.noise > 0.06**2 * math.exp(
+        np.log(spacing[sample(len(spacing), 64)]).mean()
+    ):
+        alignment.pair, alignment.model = (
+            widen(alignment.pair, alignment.threads),
+            _lenient(model, _FLEXIBILITIES[0]),
+        )
 
 
-def _source_orphans(alignment: Alignment) -> Constellations:
-    free = Constellations.of_source(alignment.pair, (alignment.maps.partner < 0).nonzero()[0])
-    return _orphans(alignment.model, free, alignment.maps.partner)
-
-
-def _orphans(model: Model, free: Constellations, partner: Indices) -> Constellations:
-    """The free cells with more free neighbours than tissue that matches would leave, and those neighbours."""
-    # Log-likelihood ratios of an anchor and of a free cell; one cell in ten is anchored by chance.
-    hit, miss = math.log(model.continuing / 0.1), math.log((1 - model.continuing) / 0.9)
-    most_anchored = (_NEAREST + 1) * miss / (miss - hit) if miss < 0 else 0.0
-    orphans = Constellations(np.empty_like(free.cell), np.empty_like(free.around))
-    return orphans.take(
-        slice(_keep_orphans(free, partner, most_anchored, np.zeros(len(partner), bool), orphans))
+def _lenient(model: Model, flexibility: float) -> Model:
+    """A fit sees only the cells that were caught, so it understates the noise and how many continue."""
+    return model._replace(
+        noise=1.15 * model.noise, continuing=max(model.continuing, 0.55), flexibility=flexibility
     )
 
 
+def _find_orphans(alignment: Alignment) -> tuple[Indices, Indices]:
+    """Also gives those that are astray, among whose neighbours as a whole the evidence is against the map."""
+    close, wide = _evidence_around(alignment)
+    return ((wide < -1) | (close < 0) & (alignment.maps.partner < 0)).nonzero()[0], (wide < -1).nonzero()[0]
+
+
+def _evidence_around(alignment: Alignment) -> Floats:
+    sums = np.empty((3, len(alignment.maps.partner)), np.float32)
+    _sum_evidence(alignment.pair.neighbours, alignment.model, alignment.lists, *sums)
+    return sums[1:]
+
+
 @kernel
-def _keep_orphans(
-    free: Constellations, partner: Indices, most_anchored: float, lonely: np.ndarray, orphans: Constellations
-) -> int:
-    for row in range(len(free.cell)):
-        anchored = 0
-        for other in free.around[row, :_NEAREST]:
-            anchored += other >= 0 and partner[other] >= 0
-        lonely[free.cell[row]] = anchored <= most_anchored
-    count = 0
-    for row in range(len(free.cell)):
-        company, kept = 0, 0
-        for rank in range(free.around.shape[1] if lonely[free.cell[row]] else 0):
-            other, orphans.around[count, rank] = free.around[row, rank], -1
-            if other >= 0 and partner[other] < 0:
-                orphans.around[count, kept] = other
-                company, kept = company + lonely[other], kept + 1
-        # One or two such cells arise by chance, and could not make a region.
-        if company >= 2:
-            orphans.cell[count] = free.cell[row]
-            count += 1
-    return count
+def _sum_evidence(
+    neighbours: Indices, model: Model, lists: Shortlists, own: Floats, close: Floats, wide: Floats
+) -> None:
+    """own = log(1 - continuing + continuing * best ratio / chance); wide = own + own[neighbours].sum(axis=1)
+
+    `close` is that sum over the nearest few alone, and of min(own, 1.5), so that it shows a thin strip
+    between two good regions. `neighbours` is (n, k), and the others are (n,).
+    """
+    for cell in range(len(own)):
+        own[cell] = np.log(np.float32(1 - model.continuing * (1 - ratio_in(lists, cell, 0) / model.chance)))
+    for cell in range(len(own)):
+        nearest, every = min(own[cell], 1.5), own[cell]
+        for rank, other in enumerate(neighbours[cell]):
+            nearest, every = nearest + min(own[other], 1.5) * (rank < _FEWEST_NEAR), every + own[other]
+        close[cell], wide[cell] = nearest, every
 
 
-def _carry(
-    alignment: Alignment, ours: Constellations, theirs: Constellations, tried_from: Floats, queries: int
-) -> int:
-    """Try the nearest anchor's map on some of the orphans, and again once an anchor is twice as near."""
-    pair, maps, model, threads = alignment.pair, alignment.maps, alignment.model, alignment.threads
-    points, targets = pair.source.tree.points, pair.target.tree.points
-    rows = np.arange(len(ours.cell))[sample(len(ours.cell), max(2 * queries, len(ours.cell) // 8))]
-    # The anchors around the orphans, and enough others for a patch that touches none.
-    anchors, beside = alignment.anchored(), pair.neighbours[ours.cell].ravel()
-    anchors = np.append(beside[maps.partner[beside] >= 0], anchors[sample(len(anchors), len(ours.cell))])
-    anchors = np.bincount(anchors).nonzero()[0]
-    tree = build_tree(points[anchors])
-    found = nearest(tree, points[ours.cell[rows]], 1, threads=threads)
-    donors, distance = found.cell[:, 0], found.squared_distance[:, 0]
-    closer = distance < tried_from[ours.cell[rows]] / 4
-    if not closer.any():
-        return 0
-    ours, donors = ours.take(rows[closer]), anchors[tree.row[donors[closer]]]
-    tried_from[ours.cell] = distance[closer]
-    jacobian = maps.jacobian[donors]
-    expected = maps.position[donors] + np.einsum("nij,nj->ni", jacobian, points[ours.cell] - points[donors])
-    tree = build_tree(targets[theirs.cell])
+def unposed(pair: Pair, model: Model, ours: Constellations, theirs: Constellations) -> Seeds:
+    """Seeds that need no map."""
+    return (swept if len(pair.shift) == 2 else congruent)(pair, model, ours, theirs)
 
-    def find(rows: slice) -> tuple[Seeds, Floats]:
-        choices = tree.row[nearest(tree, expected[rows], min(_CHOICES, len(theirs.cell)), threads=1).cell]
-        seeds = carried(pair, model, ours.take(rows), theirs, choices, jacobian[rows])
-        slide = ((targets[seeds.target[:, 0]] - expected[rows]) ** 2).sum(axis=1) / pair.source.spacing[
-            ours.cell[rows]
+
+def in_blocks(
+    find: Callable[[Constellations], Seeds], theirs: Constellations, threads: int | None
+) -> Iterator[Seeds]:
+    """Search one block of their cells at a time, so that chance cannot drown the true match."""
+    blocks = [theirs.take(slice(begin, begin + _BLOCK)) for begin in range(0, len(theirs.cell), _BLOCK)]
+    return thread_map(find, blocks, threads if len(blocks) > 1 else 1)
+
+
+class _Orphans:
+    """The two searches, and what they have tried."""
+
+    def __init__(self, alignment: Alignment) -> None:
+        self._alignment, sources, targets = alignment, len(alignment.maps.partner), len(alignment.maps.owner)
+        self._tried_from, self._looked_up = np.full(sources, np.inf), np.zeros(sources, bool)
+        self._around, self._known = np.empty((targets, NEIGHBOURS), np.int32), np.zeros(targets, bool)
+        # Looking anywhere costs queries times targets; the budget keeps the total linear.
+        self._budget = 2 * _QUERIES * max(targets, 4 * _BLOCK)
+
+    def nearby(self, orphans: Indices, widths: tuple[int, ...]) -> int:
+        """Try the nearest anchor's map on some of the orphans, and again once an anchor is twice as near.
+
+        Each is tried on as many of the targets nearest to its expected place as each of `widths` says.
+        """
+        alignment, pair, maps = self._alignment, self._alignment.pair, self._alignment.maps
+        points, targets, anchors = pair.source.tree.points, pair.target.tree.points, alignment.anchored()
+        cells = orphans[sample(len(orphans), max(2 * _QUERIES, len(orphans) // 8))]
+        if not len(anchors) or not len(cells):
+            return 0
+        tree = build_tree(points[anchors])
+        found = nearest(tree, points[cells], 1, threads=alignment.threads)
+        donors, distance = anchors[tree.row[found.cell[:, 0]]], found.squared_distance[:, 0]
+        gained = alignment.resume(np.unique(donors[::2]), _RESUMING_MARGIN)
+        fresh = ((distance < self._tried_from[cells] / 4) & (maps.partner[cells] < 0)).nonzero()[0]
+        fresh = fresh[sample(len(fresh), max(_QUERIES, len(orphans) // 16))]
+        if not len(fresh) or len((theirs := self._free_targets(0.5)).cell) < _FEWEST_NEAR:
+            return gained
+        cells, donors = cells[fresh], donors[fresh]
+        self._tried_from[cells] = distance[fresh]
+        ours, jacobian = _free(Constellations.of_source(pair, cells), maps.partner), maps.jacobian[donors]
+        expected = maps.position[donors] + np.einsum("nij,nj->ni", jacobian, points[cells] - points[donors])
+        tree = build_tree(targets[theirs.cell])
+        choices = tree.row[
+            nearest(tree, expected, min(_CHOICES, len(theirs.cell)), threads=alignment.threads).cell
         ]
-        return seeds, np.minimum(_NEAR_MARGIN + _PER_SLIDE * slide, _FAR_MARGIN)
+        for count in widths:
+            seeds = carried(pair, alignment.model, ours, theirs, choices[:, :count], jacobian)
+            slide = (
+                squared_length(targets[seeds.target[:, 0]] - expected) / pair.source.squared_spacing[cells]
+            )
+            gained += alignment.grow(seeds, np.minimum(_NEAR_MARGIN + _PER_SLIDE * slide, _FAR_MARGIN))
+        return gained
 
-    gained = alignment.resume(np.unique(donors), _NEAR_MARGIN + 1)
-    return gained + sum(alignment.grow(*found) for found in _in_blocks(len(donors), find, threads))
+    def anywhere(self, orphans: Indices) -> int:
+        """Try any map on some orphans that have no anchor around them, among targets of the same kind."""
+        alignment, pair = self._alignment, self._alignment.pair
+        orphans = orphans[~self._looked_up[orphans]]
+        orphans = orphans[alignment.maps.partner[pair.neighbours[orphans, :_FEWEST_FAR]].max(axis=1) < 0]
+        if len(orphans) < _FEWEST_FAR or len((theirs := self._free_targets(0.15)).cell) < _FEWEST_FAR:
+            return 0
+        ours = Constellations.of_source(pair, orphans[sample(len(orphans), _QUERIES // 3)])
+        self._looked_up[ours.cell], self._budget = True, self._budget - len(ours.cell) * len(theirs.cell)
+        if self._budget < 0:
+            return 0
+        model = alignment.model
+        found = in_blocks(lambda block: unposed(pair, model, ours, block), theirs, alignment.threads)
+        return sum(alignment.grow(seeds, _FAR_MARGIN) for seeds in found)
+
+    def _free_targets(self, most: float) -> Constellations:
+        """Those around which at most this much of the usual share of targets is taken."""
+        alignment, owner = self._alignment, self._alignment.maps.owner
+        free = (owner < 0).nonzero()[0].astype(np.int32)
+        new = free[~self._known[free]]
+        self._around[new], self._known[new] = (
+            Constellations.of(alignment.pair.target, new, alignment.threads).around,
+            True,
+        )
+        taken = (owner[self._around[free, :8]] >= 0).mean(axis=1)
+        free = free[taken <= most * alignment.model.continuing]
+        return _free(Constellations(free, self._around[free]), owner)
+
+
+def _free(cells: Constellations, partner: Indices) -> Constellations:
+    """With only the free cells around each, as the others have a map of their own."""
+    around = np.where(partner[cells.around] < 0, cells.around, -1)
+    return Constellations(cells.cell, np.take_along_axis(around, (around < 0).argsort(kind="stable"), 1))

@@ -10,10 +10,10 @@ from cellweave.engine.arrays import Floats, Indices, sample
 from cellweave.engine.cells import Cells
 from cellweave.engine.tree import BEGIN, END, PARENT, Tree, build_tree, neighbours
 
-NEIGHBOURS = 12
-_MANY_NEIGHBOURS = 28
+# Two rings of cells in the plane, and three where few of them have a partner.
+NEIGHBOURS, _MANY_NEIGHBOURS = 12, 28
+# Coordinates are rounded to this many steps, far finer than any noise and far coarser than a double.
 _GRID = 2.0**34
-_ALIKE_SPACING = 0.12  # in log; seeds allow for this much
 _WORTH_A_THREAD = 4096
 
 
@@ -22,7 +22,7 @@ class Section(NamedTuple):
 
     tree: Tree
     radius: Floats  # standardised within the section; zero without sizes
-    spacing: Floats  # squared: the side of the room that a cell has to itself nearby
+    squared_spacing: Floats  # the spacing is the side of the square or cube that a cell has to itself
 
 
 class Guide(NamedTuple):
@@ -46,9 +46,17 @@ class Pair(NamedTuple):
         return self.neighbours.shape[1] > NEIGHBOURS
 
 
-def prepare(source: Cells, target: Cells, prior: Floats | None = None, threads: int | None = None) -> Pair:
-    """Index two non-empty sections. A prior replaces the source's points."""
+def prepare(
+    source: Cells,
+    target: Cells,
+    prior: Floats | None = None,
+    threads: int | None = None,
+    stretch: Floats | None = None,
+) -> Pair:
+    """Index two non-empty sections. A prior replaces the source's points; `stretch`, (2, d), scales both."""
     given = [source.points if prior is None else prior, target.points]
+    if stretch is not None:
+        given = [points * factors for points, factors in zip(given, stretch, strict=True)]
     low, high = np.empty((2, 2, given[0].shape[1]))
     for side, points in enumerate(given):
         _bounds(points, low[side], high[side])
@@ -70,11 +78,11 @@ def prepare(source: Cells, target: Cells, prior: Floats | None = None, threads: 
 
     first, second = thread_map(index, range(2), threads if len(source) > _WORTH_A_THREAD else 1)
     near = neighbours(first.tree, min(NEIGHBOURS, len(source) - 1) or 1, threads=threads)
-    # The ball that reaches a cell's kth neighbour holds k cells' worth of room.
+    # The ball that reaches a cell's kth neighbour holds k cells.
     share = (math.pi if len(axes) == 2 else math.pi * 4 / 3) / near.cell.shape[1]
     reach = near.squared_distance[:, -1]
-    np.clip(reach * share ** (2 / len(axes)), _GRID**-2, 1.0, out=first.spacing)
-    _spacing_from_boxes(second.tree, second.spacing)
+    np.clip(reach * share ** (2 / len(axes)), _GRID**-2, 1.0, out=first.squared_spacing)
+    _spacing_from_boxes(second.tree, second.squared_spacing)
     return Pair(first, second, near.cell, np.rint(shift[axes] / unit * _GRID) / _GRID, unit)
 
 
@@ -84,19 +92,6 @@ def widen(pair: Pair, threads: int | None = None) -> Pair:
     if count <= pair.neighbours.shape[1]:
         return pair
     return pair._replace(neighbours=neighbours(pair.source.tree, count, threads=threads).cell)
-
-
-def spacing_ratio(pair: Pair) -> float | None:
-    """How much further apart the target's cells are than the source's, if that is clearly more or less."""
-    if min(len(pair.source.radius), len(pair.target.radius)) <= 2 * NEIGHBOURS:
-        return None
-
-    def reach(tree: Tree) -> float:
-        cells = np.arange(len(tree.points))[sample(len(tree.points), 2000)]
-        return math.sqrt(np.median(neighbours(tree, 5, of=cells).squared_distance[:, -1])) or 1 / _GRID
-
-    ratio = reach(pair.target.tree) / reach(pair.source.tree)
-    return ratio if abs(math.log(ratio)) > _ALIKE_SPACING else None
 
 
 def _radii(size: Floats, dimensions: int) -> Floats | None:

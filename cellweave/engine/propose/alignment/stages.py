@@ -7,16 +7,13 @@ import numpy as np
 from cellweave.engine.arrays import Floats
 from cellweave.engine.cells import Cells
 from cellweave.engine.links import Observer
-from cellweave.engine.propose.alignment.forced import forced_seeds, grow_from_forced, in_tree_order
+from cellweave.engine.propose.alignment.forced import align_by_links, grow_from_forced, in_tree_order
 from cellweave.engine.propose.alignment.guide import realign
-from cellweave.engine.propose.alignment.lookalikes import lookalike_seeds
-from cellweave.engine.propose.alignment.pair import Pair, prepare, spacing_ratio
-from cellweave.engine.propose.alignment.search import align
+from cellweave.engine.propose.alignment.pair import Pair, prepare
+from cellweave.engine.propose.alignment.scales import describe_scale, likely_stretches, scale_of
+from cellweave.engine.propose.alignment.search import align, attempts
 from cellweave.engine.propose.alignment.state import Alignment
 from cellweave.engine.solve.constraints import Constraints
-
-# With a lower share of anchors than this, the sections may differ in magnification.
-_SCANT = 0.25
 
 
 def find_alignment(
@@ -26,45 +23,33 @@ def find_alignment(
     constraints: Constraints | None,
     threads: int | None,
     on_stage: Observer,
+    any_scale: bool = False,
 ) -> tuple[Alignment, dict[str, float]]:
     """Also gives what a run records of it. `constraints` hold rows of the two sections."""
-    pair, found = prepare(source, target, prior, threads), {}
+
+    def search(pair: Pair) -> Alignment:
+        alignment = align(pair, attempts(pair, threads, prior is not None), threads)
+        if source.embedding is None or target.embedding is None:
+            return alignment
+        embeddings = source.embedding[pair.source.tree.row], target.embedding[pair.target.tree.row]
+        return realign(alignment, *embeddings, trusted=prior is not None)
+
+    pair, factors, found = prepare(source, target, prior, threads), np.ones(1), {}
     on_stage("neighbours", {"cells": len(source) + len(target)})
-    alignment = _align(pair, source, target, constraints, prior is not None, threads)
-    scant = alignment.anchors < _SCANT * min(len(source), len(target))
-    if prior is None and scant and (ratio := spacing_ratio(pair)):
-        magnified = prepare(source, target, source.points * ratio, threads)
-        rescaled = _align(magnified, source, target, constraints, False, threads)
-        if rescaled.anchors > 2 * alignment.anchors:
-            # The spacings gave only a rough ratio.
-            alignment, maps = rescaled, np.linalg.det(rescaled.maps.jacobian[rescaled.anchored()])
-            found["magnification"] = ratio * float(np.median(np.abs(maps))) ** (1 / len(pair.shift))
+    alignment = constraints and align_by_links(pair, in_tree_order(constraints.forced, pair), threads)
+    if not alignment:
+        alignment = search(pair)
+        failed = any_scale and prior is None and not alignment.anchors and alignment.confidence
+        for stretch in likely_stretches(source, target, pair, threads) if failed else ():
+            if (rescaled := search(prepare(source, target, None, threads, stretch))).anchors:
+                alignment, factors = rescaled, stretch[0] / stretch[1]
+                break
+        if any_scale and prior is None and alignment.anchors:
+            found = describe_scale(scale_of(alignment) * factors)
+        if constraints:
+            grow_from_forced(in_tree_order(constraints.forced, alignment.pair), alignment)
     on_stage("seeds and growth", {"anchors": alignment.anchors})
     return alignment, found | {
         "confidence": alignment.confidence,
         "flexibility": math.sqrt(alignment.model.flexibility),
     }
-
-
-def _align(
-    pair: Pair,
-    source: Cells,
-    target: Cells,
-    constraints: Constraints | None,
-    trusted: bool,
-    threads: int | None,
-) -> Alignment:
-    embeddings = None
-    if source.embedding is not None and target.embedding is not None:
-        embeddings = source.embedding[pair.source.tree.row], target.embedding[pair.target.tree.row]
-    hints = lookalike_seeds(pair, *embeddings) if embeddings else ()
-    alignment = align(pair, threads, hints=hints, trusted=trusted)
-    if constraints:
-        constraints = in_tree_order(constraints, pair)
-        # Forced links lead only where geometry cannot, so that one does not disturb links far away.
-        if len(constraints.forced) and (alignment.confidence < 1 or not alignment.anchors):
-            alignment = align(pair, threads, hints=forced_seeds(constraints, pair), trusted=trusted)
-        grow_from_forced(constraints, alignment)
-    elif embeddings:
-        alignment = realign(alignment, *embeddings, trusted=trusted)
-    return alignment

@@ -2,30 +2,37 @@
 
 import numpy as np
 
+from cellweave._runtime import run_chunks
 from cellweave.engine.arrays import Floats, Indices, sample
-from cellweave.engine.propose.alignment.growth import Front, grow
-from cellweave.engine.propose.alignment.maps import Maps, Scratch
-from cellweave.engine.propose.alignment.model import Model, Offers, refit
-from cellweave.engine.propose.alignment.offers import Review
-from cellweave.engine.propose.alignment.pair import NEIGHBOURS, Pair
-from cellweave.engine.propose.alignment.seeds import Constellations, Seeds, carried_to
-from cellweave.engine.tree import neighbours
+from cellweave.engine.propose.alignment import shortlists
+from cellweave.engine.propose.alignment.growth import Front, Trials, grow
+from cellweave.engine.propose.alignment.maps import Maps
+from cellweave.engine.propose.alignment.model import SLOTS, Fit, Model, Shortlists, refit
+from cellweave.engine.propose.alignment.pair import Pair
+from cellweave.engine.propose.alignment.seeds import Seeds
+from cellweave.engine.tree import Neighbours
 
-_RIVALS = 4
-_THIN = 0.8  # of the usual number of anchored neighbours
+# From rigid tissue to one that bends three times as much as the usual.
+FLEXIBILITIES = (0.3, 1.0, 3.0, 9.0)
+_FLEXIBILITY_CELLS = 200
+
+
+def _scratch() -> Neighbours:
+    """For one search of the targets. A slot of each shortlist is left to a second map."""
+    return Neighbours(np.empty(SLOTS - 1, np.int32), np.empty(SLOTS - 1))
 
 
 class Alignment:
     def __init__(self, pair: Pair, model: Model, threads: int | None) -> None:
         self.pair, self.model, self.threads = pair, model, threads
-        self.maps = Maps.empty(pair)
-        self.offers = Offers.empty(*self.maps.position.shape)
-        self.review = Review(self.maps)
+        self.maps, self.lists = Maps.empty(pair), Shortlists.empty(*pair.source.tree.points.shape)
         self.anchors = 0  # gained by growth
-        self.confidence = 1.0  # that these maps are the right ones; it multiplies the links' probabilities
-        self._around = np.empty((len(self.maps.owner), NEIGHBOURS), np.int32)
-        self._around_known = np.zeros(len(self.maps.owner), bool)
+        self.confidence = 1.0  # that these maps are the only ones that fit
         self._front = Front.empty(len(pair.neighbours))
+        self._seen = np.full_like(self.maps.partner, -2)  # the partners at the last review
+
+    def anchored(self) -> Indices:
+        return (self.maps.partner >= 0).nonzero()[0]
 
     def grow(self, seeds: Seeds, margin: float | Floats, enough: int | None = None) -> int:
         """Keep the regions whose evidence beats the guesses behind their seed by `margin`, in natural logs.
@@ -35,82 +42,66 @@ class Alignment:
         order = seeds.promising()
         if not len(order):
             return 0
-        needed = (np.log1p(seeds.tried) + margin)[order]
-        best_first = Seeds._make(column[order] for column in seeds)
-        enough = enough or len(self.maps.partner) + 1
-        gained = grow(
-            self.pair,
-            best_first,
-            needed,
-            enough,
-            self.model,
-            self.maps,
-            self.offers,
-            self._front,
-            Scratch.empty(),
-        )
+        trials = Trials.needing((np.log1p(seeds.tried) + margin)[order])
+        gained = self._grow(seeds.take(order), trials, enough or len(self._seen) + 1)
         self.anchors += gained
         if 2 * gained > self.anchors:
-            self.model = refit(self.pair, self.offers, self.model).model
-            self.review.forget()
+            self.adopt(refit(self.pair, self.lists, self.model).model)
         return gained
 
-    def regrow(self, flexibility: float) -> None:
-        """Drop the anchors of thinly anchored patches, and grow into them again under a more lenient model.
-
-        A map that went astray holds itself in place by the few chance anchors that it has found.
-        """
-        maps, offers = self.maps, self.offers
-        self.review.update_offers(self.pair, maps, self.model, offers, self.threads)
-        fitted = refit(self.pair, offers, self.model).model
-        # The fit sees only the cells that were caught, which understates both of these.
-        lenient = {"noise": 1.5 * fitted.noise, "continuing": min(1.25 * fitted.continuing, 0.99)}
-        self.model = fitted._replace(flexibility=flexibility, **lenient)
-        self.review.forget()
-        if not len(anchors := self.anchored()):
-            return
-        company = np.count_nonzero((maps.partner >= 0)[self.pair.neighbours[anchors]], axis=1)
-        thin = company < _THIN * np.quantile(company, 0.6)
-        dropped = anchors[thin]
-        maps.owner[maps.partner[dropped]] = -1
-        maps.partner[dropped], offers.target[dropped], offers.variance[dropped] = -1, -1, 0.0
-        self.resume(anchors[~thin][np.argsort(-company[~thin], kind="stable")][::8], 3.0)
+    def _grow(self, seeds: Seeds, trials: Trials, enough: int) -> int:
+        state = self.maps, self.lists, self._front, _scratch()
+        return grow(self.pair, self.model, seeds, trials, enough, *state)
 
     def resume(self, anchors: Indices, margin: float) -> int:
         """Grow on from cells that are anchors already."""
         return self.grow(Seeds.at_anchors(anchors, len(self.pair.shift)), margin)
 
-    def anchored(self) -> Indices:
-        return (self.maps.partner >= 0).nonzero()[0]
+    def release(self, cells: Indices) -> None:
+        """Take away these cells' partners."""
+        cells = cells[self.maps.partner[cells] >= 0]
+        self.maps.owner[self.maps.partner[cells]] = -1
+        self.maps.partner[cells], self.lists.target[cells], self.lists.noise[cells] = -1, -1, 0.0
 
-    def free_targets(self) -> Constellations:
-        """The targets of no anchor. Their neighbours are found once, and those of the rest never."""
-        free = (self.maps.owner < 0).nonzero()[0].astype(np.int32)
-        new = free[~self._around_known[free]]
-        self._around[new] = Constellations.of(self.pair.target, new, self.threads).around
-        self._around_known[new] = True
-        return Constellations(free, self._around[free])
+    def adopt(self, model: Model) -> None:
+        """Under a new model, every doubtful cell is due for review."""
+        self.model, self._seen[:] = model, -2
 
-    def move_anchors(self) -> None:
-        self.review.move_anchors(self.pair, self.maps, self.model, self.offers, self.threads)
+    def review(self) -> None:
+        """Predict cells again from all sides, as growth saw each from one, and move the anchors to suit."""
+        pair, maps, model, stale = self.pair, self.maps, self.model, np.empty_like(self._seen)
+        stale = stale[: shortlists.find_stale(pair, maps, model, self.lists, self._seen, stale)]
+        self._seen[:], jacobian = maps.partner, maps.jacobian[stale]
 
-    def is_ambiguous(self) -> bool:
-        """Whether a shift by one cell fits about as well, as on a lattice. A glance settles most pairs."""
-        own, rival = self._against_shifts(3)
-        if rival < 0.4 * own:
-            return False
-        own, rival = self._against_shifts(32)
-        return rival > max(0.6 * own, 3.0)
+        def renew(begin: int, end: int) -> None:
+            rows = slice(begin, end)
+            shortlists.renew(stale[rows], pair, maps, model, self.lists, jacobian[rows], _scratch())
 
-    def _against_shifts(self, count: int) -> tuple[float, float]:
-        """How well the cells around some anchors land, and how well if each took a target beside its own."""
-        anchors = self.anchored()
-        anchors = anchors[sample(len(anchors), count)]
-        partners, jacobian = self.maps.partner[anchors], self.maps.jacobian[anchors]
-        beside = neighbours(self.pair.target.tree, min(_RIVALS, len(self.maps.owner) - 1), of=partners).cell
-        choices = np.concatenate([partners[:, None].repeat(beside.shape[1], axis=1), beside])
-        seeds = carried_to(
-            self.pair, self.model, np.tile(anchors, 2), choices, np.concatenate([jacobian] * 2)
-        )
-        own, rival = np.log(np.sort(seeds.score.reshape(2, -1))[:, len(anchors) // 2] + 1e-9)
-        return float(own), float(rival)
+        run_chunks(renew, len(stale), threads=self.threads, grain=512)
+        maps.jacobian[stale] = jacobian
+        shortlists.move_anchors(pair, model, self.lists, maps, np.zeros(len(maps.owner)))
+
+    def fit_flexibility(self) -> None:
+        """Choose how supple the maps are, by how well they predict a sample of the cells among anchors."""
+        cells = np.arange(len(self._seen), dtype=np.int32)[sample(len(self._seen), 10 * _FLEXIBILITY_CELLS)]
+        cells = cells[(self.maps.partner[self.pair.neighbours[cells, :6]] >= 0).sum(axis=1) >= 2]
+        cells = cells[sample(len(cells), _FLEXIBILITY_CELLS)].copy()
+        lists, jacobian = Shortlists.empty(*self.maps.position.shape), self.maps.jacobian[cells]
+
+        def fit(flexibility: float) -> Fit:
+            model = self.model._replace(flexibility=flexibility)
+            shortlists.renew(cells, self.pair, self.maps, model, lists, jacobian, _scratch())
+            return refit(self.pair, lists, model)
+
+        self.adopt(max(map(fit, FLEXIBILITIES), key=lambda found: found.evidence).model)
+
+    def rehearse(self, seeds: Seeds, cells: int, as_decoys: bool = False) -> Trials:
+        """Grow each seed on its own, to so many cells at most, and keep none.
+
+        A decoy may not use the anchors' links, or one that lies close to them would slip into their map.
+        """
+        blank, trials = Alignment(self.pair, self.model, 1), Trials.needing(np.full(len(seeds.score), np.inf))
+        if as_decoys:
+            blank._front.barred[:] = self.maps.partner
+        blank._grow(seeds, trials, cells)
+        return trials

@@ -12,7 +12,7 @@ import numpy as np
 
 from cellweave._runtime import helper, kernel
 from cellweave.engine.arrays import Floats, Indices
-from cellweave.engine.propose.alignment.model import Model, height, variance_at
+from cellweave.engine.propose.alignment.model import Model, peak_ratio, variance_at
 from cellweave.engine.propose.alignment.pair import NEIGHBOURS, Pair
 from cellweave.engine.propose.alignment.seeds import STRETCH, Constellations, Seeds, carried
 from cellweave.engine.vectors import unsigned
@@ -82,7 +82,7 @@ def draw(theirs: Polar, target: int, model: Model, table: np.ndarray) -> int:
             continue
         squared = math.exp(2 * STEP * theirs.ring[target, k])
         variance = 2 * variance_at(model, spacing) + (STRETCH + STEP**2 / 6) * squared
-        peak = math.log1p(height(spacing / variance, (0, 1)))
+        peak = math.log1p(peak_ratio(spacing / variance, (0, 1)))
         # A parabola stands in for the logarithm of the density.
         reach = min(math.sqrt((2 * peak + 1.5) * variance / squared) / STEP, TURNS / 4)
         top = min(peak / _UNIT, _HIGHEST)
