@@ -30,6 +30,7 @@ class Request:
     keep_candidates: bool = False
     threads: int | None = None
     on_stage: Observer = ignore_stage
+    known: np.ndarray | None = None  # (k, 2) rows of two sections that are on one track; they align the two
 
     def adapt(self, linker: Linker, cells: Stack) -> Linker:
         """The linker with the caller's cues and constraints, and without the cues that are not wanted."""
