@@ -32,7 +32,14 @@ def match_sections(source: Cells, target: Cells, prior: Floats | None, request: 
     """Neither section is empty."""
     constraints = request.constraints and request.constraints.shifted(0, -len(source))
     alignment, found = find_alignment(
-        source, target, prior, constraints, request.threads, request.on_stage, any_scale=True
+        source,
+        target,
+        prior,
+        constraints,
+        request.threads,
+        request.on_stage,
+        any_scale=True,
+        known=request.known,
     )
     pair, model = alignment.pair, alignment.model
     cells = Stack((source, target), (pair.source.tree.row, pair.target.tree.row))

@@ -10,7 +10,6 @@ from cellweave.engine.cells import Cells
 from cellweave.engine.links import Links, Match
 from cellweave.engine.modes.request import Request
 from cellweave.engine.propose.gaps import Span, bridge_gaps
-from cellweave.engine.solve.constraints import Constraints
 
 
 def link_stack(
@@ -23,9 +22,7 @@ def link_stack(
     def link(spans: Mapping[Span, Indices | None]) -> Iterable[Match]:
         for span, known in spans.items():
             local = request.between(*(range(*start[k : k + 2]) for k in span))
-            if known is not None and not local.constraints:
-                local = replace(local, constraints=Constraints(known, known[:0]).shifted(0, counts[span[0]]))
-            yield match_pair(span, local)
+            yield match_pair(span, replace(local, known=known))
 
     spans = [(index, index + 1) for index in range(len(frames) - 1)]
     pairs = dict(zip(spans, link(dict.fromkeys(spans)), strict=True))

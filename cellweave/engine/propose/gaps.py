@@ -15,7 +15,6 @@ from cellweave.engine.fit import Linker, fit
 from cellweave.engine.graph import Cue, Graph, Stack
 from cellweave.engine.links import Match
 from cellweave.engine.modes.request import ignore_stage
-from cellweave.engine.propose.alignment.forced import MANY_LINKS
 
 Span = tuple[int, int]
 # Matches pairs of sections, each given with the (k, 2) rows of the cells that are known to be the same.
@@ -26,8 +25,10 @@ MOST_SKIPPED = 3
 _LEAST_PROBABILITY = 0.6
 # Where this share of the tracks end on both sides, the sections between are taken to be ruined.
 _CUT_OFF = 0.8
-# A wider gap is tried only where this share of the cells needed a bridge over the narrower one.
-_WORTH_WIDENING = 0.005
+# Otherwise this share of the cells must be on shared tracks: thick sections far apart have little in common.
+_LASTING = 0.15
+# And a wider gap is tried only where this share of the cells needed a bridge over the narrower one.
+_WORTH_WIDENING = 0.01
 
 
 def bridge_gaps(counts: list[int], pairs: dict[Span, Match], link: LinkSpans) -> dict[Span, Match]:
@@ -59,7 +60,7 @@ def bridge_gaps(counts: list[int], pairs: dict[Span, Match], link: LinkSpans) ->
         needed = any(len(found.source) > _WORTH_WIDENING * counts[source] for found in narrower)
         if span in pairs or not ends:
             return
-        if needed and len(known := shared(*span)) >= min(MANY_LINKS, counts[source] / 4):
+        if needed and len(known := shared(*span)) > _LASTING * min(counts[source], counts[target]):
             yield span, known
         elif len(run) == 2 or (ends > _CUT_OFF and len(run) - 2 <= MOST_SKIPPED):
             yield span, None

@@ -5,6 +5,8 @@ import math
 import numpy as np
 
 from cellweave.engine import Cells, Match, match
+from cellweave.engine.modes.request import Request
+from cellweave.engine.modes.sections import match_sections
 from cellweave.io.images.masks import MaskPlane
 from cellweave.io.store import Record
 
@@ -29,7 +31,11 @@ def link_pair(
 
     `known` holds the (k, 2) rows of cells that are on one track already.
     """
-    found = match(source, target, prior=prior, forced=known, cues=list(source.features), threads=threads)
+    if known is None:
+        found = match(source, target, prior=prior, cues=list(source.features), threads=threads)
+    else:
+        request = Request(list(source.features), threads=threads, known=known)
+        found = request.finish(match_sections(source, target, prior, request), -len(source))
     if masks is not None and len(source) and len(target):
         packed = min(_coverage(source), _coverage(target)) * pixel_area > _PACKED
         if packed or found.probability.sum() < _POORLY_LINKED * min(len(source), len(target)):

@@ -79,18 +79,19 @@ def contest(alignment: Alignment, places: int, cells: int) -> Contest:
     rivals = alignment.rehearse(
         decoys.take(worth[np.sort(distinct)[: _DECOYS * places]]), cells, as_decoys=True
     )
-    trials = alignment.rehearse(own.take(np.argsort(-own.score)[: 1 + places]), cells)
-    typical = trials.evidence.argsort()[len(trials.evidence) // 2]
-    evidence, size = trials.evidence[typical], trials.cells[typical]
+    trials = alignment.rehearse(own.take(np.argsort(-own.score)[: 2 * places]), cells)
     # The evidence that decoys gain a cell, as they grow or as they land.
-    rate = max(
-        ((rivals.evidence - _LUCK) / (rivals.cells + 3)).max(),
-        (math.log(decoys.score.max()) - _LUCK) / NEIGHBOURS,
-        0,
-    )
+    landing = (math.log(decoys.score.max()) - _LUCK) / NEIGHBOURS
+    rate = max(((rivals.evidence - _LUCK) / (rivals.cells + 3)).max(), landing, 0)
+    # Where decoys thrive, one lucky region proves nothing. Where they do not, even true seeds often fail.
+    thriving = 2 * rate > math.log(ORDERLY)
+    typical = trials.evidence.argsort()[len(trials.evidence) // 2 if thriving else -1]
+    evidence, size = trials.evidence[typical], trials.cells[typical]
     # Near the middle between that and the anchors' own rate, but gently where decoys gain little.
     chance = math.exp(min(5 * rate, 0.4 * rate + 0.6 * evidence / size))
     # A decoy that got far may have stopped only because it ran off the section.
     further = (size / rivals.cells - 1).clip(0) * (rivals.cells > max(size / 4, 2 * NEIGHBOURS))
     reached = rivals.evidence + further * (rivals.evidence - 2 * _LUCK).clip(0)
-    return Contest(evidence, reached.max(), chance, min(max(len(anchors) / size, 1), count))
+    return Contest(
+        evidence, reached.max(), chance, min(max(len(anchors) / size, 1), count) if thriving else 1.0
+    )

@@ -1,20 +1,21 @@
-"""Forced links as seeds. They are (k, 2) places in the two trees."""
+"""Links that are forced or known, as seeds. They are (k, 2) places in the two trees."""
 
 import numpy as np
 
-from cellweave.engine.arrays import Indices, sample
+from cellweave.engine.arrays import Indices
 from cellweave.engine.propose.alignment.chance import PILOT, contest
-from cellweave.engine.propose.alignment.model import LOOSE
+from cellweave.engine.propose.alignment.model import LOOSE, refit
 from cellweave.engine.propose.alignment.orphans import spread
 from cellweave.engine.propose.alignment.pair import Pair
-from cellweave.engine.propose.alignment.search import MARGIN
-from cellweave.engine.propose.alignment.seeds import Constellations, Seeds, carried_to
+from cellweave.engine.propose.alignment.seeds import Constellations, carried_to
 from cellweave.engine.propose.alignment.state import Alignment
 from cellweave.engine.propose.alignment.triangles import congruent
 from cellweave.engine.tree import build_tree, neighbours
 
 # So many links fix the maps by themselves.
-MANY_LINKS = 12
+_FEWEST_LINKS = 12
+# Where more than this share of the cells continue, a search is quicker.
+_EASY = 0.7
 _MOST_SEEDS = 64
 # Being trusted, a link needs little evidence to grow from.
 _TRUSTED = 1.0
@@ -28,25 +29,22 @@ def in_tree_order(links: Indices, pair: Pair) -> Indices:
 
 
 def align_by_links(pair: Pair, links: Indices, threads: int | None) -> Alignment | None:
-    """Grow from many links, each with the map that those nearest to it imply. None if that leads nowhere."""
-    if len(links) < max(MANY_LINKS, len(pair.neighbours) // 50):
+    """Take many links as anchors, each with the map that its nearest five imply. None if unsuited."""
+    if not _FEWEST_LINKS <= len(links) < _EASY * min(len(pair.source.radius), len(pair.target.radius)):
         return None
     tree = build_tree(pair.source.tree.points[links[:, 0]])
-    links, rows = (
-        links[tree.row],
-        np.arange(len(links))[sample(len(links), max(_MOST_SEEDS, len(links) // 8))],
-    )
-    around = neighbours(tree, 8, of=rows, threads=threads).cell
-    before, after = (p[around] - p[rows, None] for p in (tree.points, pair.target.tree.points[links[:, 1]]))
-    moments = before.transpose(0, 2, 1) @ before
+    (source, target), around = links[tree.row].T, neighbours(tree, 5, threads=threads).cell
+    before, after = (p[around] - p[:, None] for p in (tree.points, pair.target.tree.points[target]))
+    moments = before.mT @ before
     ridge = (1e-6 * np.einsum("nii->n", moments) + 1e-30)[:, None, None] * np.eye(len(pair.shift))
-    seeds = Seeds.empty(len(rows), len(pair.shift))
-    seeds.jacobian[:] = np.linalg.solve(moments + ridge, before.transpose(0, 2, 1) @ after).transpose(0, 2, 1)
-    seeds.source[:, 0], seeds.target[:, 0], seeds.score[:] = *links[rows].T, np.inf
     alignment = Alignment(pair, LOOSE, threads)
-    if not alignment.grow(seeds, MARGIN, PILOT):
-        return None
-    spread(alignment, contest(alignment, 1, PILOT).chance, seeds)
+    maps, alignment.anchors = alignment.maps, len(links)
+    maps.partner[source], maps.near[source], maps.owner[target] = target, target, source
+    maps.position[source] = pair.target.tree.points[target]
+    maps.jacobian[source] = np.linalg.solve(moments + ridge, before.mT @ after).mT
+    alignment.review()
+    alignment.adopt(refit(pair, alignment.lists, alignment.model).model)
+    spread(alignment, 1.0)
     return alignment
 
 

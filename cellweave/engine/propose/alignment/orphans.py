@@ -32,11 +32,8 @@ _MANY_ASTRAY, _PATIENCE = 0.08, 3
 _FLEXIBILITIES = (3.0, 9.0, 1.0)
 
 
-def spread(alignment: Alignment, chance: float, known: Seeds | None = None) -> None:
-    """Grow on from the first region, and seed again among the orphans for as long as that gains anchors.
-
-    `chance` is as in `Model`. `known` seeds lie all over the sections, and so leave little to search for.
-    """
+def spread(alignment: Alignment, chance: float) -> None:
+    """Grow on from the first region, and seed again among the orphans. `chance` is as in `Model`."""
     anchors, alignment.model = alignment.anchored(), alignment.model._replace(chance=chance)
     if chance > ORDERLY:
         # What grew before chance was known may have gone astray, so only the surest place is kept.
@@ -45,10 +42,8 @@ def spread(alignment: Alignment, chance: float, known: Seeds | None = None) -> N
         anchors = anchors[[surest]]
     _widen_if_hard(alignment)
     alignment.resume(anchors[sample(len(anchors), 32)], 0.0)
-    if known:
-        alignment.grow(known, _NEAR_MARGIN)
     _widen_if_hard(alignment)
-    if len(_find_orphans(alignment)[0]) >= (len(alignment.maps.partner) / 3 if known else _FEWEST_NEAR):
+    if len(_find_orphans(alignment)[0]) >= _FEWEST_NEAR:
         _adopt_orphans(alignment)
     if chance > ORDERLY:
         # A patch that continues its neighbours' map exactly is one guess and not thousands.
@@ -106,7 +101,14 @@ def _lenient(model: Model, flexibility: float) -> Model:
 def _find_orphans(alignment: Alignment) -> tuple[Indices, Indices]:
     """Also gives those that are astray, among whose neighbours as a whole the evidence is against the map."""
     close, wide = _evidence_around(alignment)
-    return ((wide < -1) | (close < 0) & (alignment.maps.partner < 0)).nonzero()[0], (wide < -1).nonzero()[0]
+    # In orderly tissue a map that has slipped by one cell still fits about as well as chance.
+    typical = (
+        np.median(wide[alignment.anchored()])
+        if alignment.model.chance > ORDERLY and alignment.anchors
+        else 0.0
+    )
+    astray = wide < typical / 2 - 1
+    return (astray | (close < 0) & (alignment.maps.partner < 0)).nonzero()[0], astray.nonzero()[0]
 
 
 def _evidence_around(alignment: Alignment) -> Floats:

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from cellweave.engine.arrays import Floats
+from cellweave.engine.arrays import Floats, Indices
 from cellweave.engine.cells import Cells
 from cellweave.engine.links import Observer
 from cellweave.engine.propose.alignment.forced import align_by_links, grow_from_forced, in_tree_order
@@ -23,9 +23,11 @@ def find_alignment(
     constraints: Constraints | None,
     threads: int | None,
     on_stage: Observer,
+    *,
     any_scale: bool = False,
+    known: Indices | None = None,
 ) -> tuple[Alignment, dict[str, float]]:
-    """Also gives what a run records of it. `constraints` hold rows of the two sections."""
+    """Also gives what a run records of it. `constraints` and `known` links hold rows of the two sections."""
 
     def search(pair: Pair) -> Alignment:
         alignment = align(pair, attempts(pair, threads, prior is not None), threads)
@@ -36,8 +38,7 @@ def find_alignment(
 
     pair, factors, found = prepare(source, target, prior, threads), np.ones(1), {}
     on_stage("neighbours", {"cells": len(source) + len(target)})
-    alignment = constraints and align_by_links(pair, in_tree_order(constraints.forced, pair), threads)
-    if not alignment:
+    if not (alignment := known is not None and align_by_links(pair, in_tree_order(known, pair), threads)):
         alignment = search(pair)
         failed = any_scale and prior is None and not alignment.anchors and alignment.confidence
         for stretch in likely_stretches(source, target, pair, threads) if failed else ():
@@ -46,8 +47,8 @@ def find_alignment(
                 break
         if any_scale and prior is None and alignment.anchors:
             found = describe_scale(scale_of(alignment) * factors)
-        if constraints:
-            grow_from_forced(in_tree_order(constraints.forced, alignment.pair), alignment)
+    if constraints:
+        grow_from_forced(in_tree_order(constraints.forced, alignment.pair), alignment)
     on_stage("seeds and growth", {"anchors": alignment.anchors})
     return alignment, found | {
         "confidence": alignment.confidence,
