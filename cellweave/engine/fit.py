@@ -61,13 +61,16 @@ def fit(linker: Linker, on_stage: Observer) -> Beliefs:
             for cue in linker.cues.values():
                 cue.fit(beliefs.graph, beliefs)
             on_stage("fitting", {})
-            beliefs = infer(beliefs.graph if number else propose(beliefs), linker.cues.values(), on_stage)
+            graph = beliefs.graph if number else propose(beliefs)
+            # Fresh candidates are many, and need only be thinned out for the next pass.
+            rounds = _ROUNDS if number == passes - 1 else _ROUNDS // 2
+            beliefs = infer(graph, linker.cues.values(), on_stage, rounds)
         if _changed_share(before, beliefs) < _SETTLED:
             break
     return beliefs
 
 
-def infer(graph: Graph, cues: Iterable[Cue], on_stage: Observer) -> Beliefs:
+def infer(graph: Graph, cues: Iterable[Cue], on_stage: Observer, rounds: int = _ROUNDS) -> Beliefs:
     """Add up the cues' scores, and pass messages."""
     scores = [_as_scores(cue.score(graph)) for cue in cues]
     *parts, triplets = zip(*scores, strict=True)
@@ -78,7 +81,7 @@ def infer(graph: Graph, cues: Iterable[Cue], on_stage: Observer) -> Beliefs:
     division = np.add(halves, division, out=np.empty(len(graph.first)))
     on_stage("scores", {})
     found = propagate(
-        *_problem(graph, move, division), next(filter(None, triplets), NO_TRIPLETS), rounds=_ROUNDS
+        *_problem(graph, move, division), next(filter(None, triplets), NO_TRIPLETS), rounds=rounds
     )
     messages = found.rounds * (2 * len(move) + len(division))
     on_stage("messages", {"messages": messages, "rounds": found.rounds, "last_change": found.change})

@@ -25,7 +25,7 @@ class Stack:
     frames: Sequence[Cells]
     order: Sequence[Indices]  # for each frame, its cells' rows in the caller's arrays
     index: Sequence[int] = (0, 1)  # each frame's place in the caller's list
-    first_row: Sequence[int] | None = None  # the caller's number of each frame's first cell
+    first_row: Indices | None = None  # the caller's number of each frame's first cell
 
     def __post_init__(self) -> None:
         self.start = np.cumsum([0, *map(len, self.order)])
@@ -36,7 +36,7 @@ class Stack:
     @cached_property
     def row(self) -> Indices:
         """The caller's number of each cell, counting through all frames."""
-        first = self.start[:-1] if self.first_row is None else np.array(self.first_row)
+        first = self.start[:-1] if self.first_row is None else self.first_row
         return np.concatenate(self.order) + first.repeat(np.diff(self.start))
 
     @cached_property

@@ -22,7 +22,7 @@ class Links:
 
     @staticmethod
     def join(parts: Iterable["Links"]) -> "Links":
-        columns = [(np.empty(0, np.intp), np.empty(0, np.intp), np.empty(0))]
+        columns: list[tuple[np.ndarray, ...]] = [(np.empty(0, np.intp), np.empty(0, np.intp), np.empty(0))]
         columns += [(part.source, part.target, part.probability) for part in parts]
         return Links(*map(np.concatenate, zip(*columns, strict=True)))
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cellweave._runtime import helper, kernel, run_chunks
+from cellweave._runtime import helper, kernel
 from cellweave.engine.arrays import Floats, Indices
 
 Features = dict[str, Any]  # each is one row a case, or one number for all
@@ -101,9 +101,8 @@ class Student:
         self.shape[0] = max(self.tails, least_tails)
 
     def forecast(self, terms: Terms) -> tuple[Floats, Floats]:
-        """Each case's mean and variance."""
-        log_variance = np.maximum(self.log_variance(terms.log_variance), np.float32(self.shape[1]))
-        return self.mean(terms.mean), np.exp(log_variance)
+        """Each case's mean and log variance."""
+        return self.mean(terms.mean), np.maximum(self.log_variance(terms.log_variance), float(self.shape[1]))
 
     def terms(self, features: Features, count: int) -> Terms:
         mean = self.mean.design(features, count, len(self.shape) - 2)
@@ -115,19 +114,27 @@ class Student:
         """`values`, (m, d), each belong to a `case` of the terms. `wider` is added to their log variance."""
         systems = self.mean.system, self.log_variance.system
         scratch = np.empty((SAMPLE + 1, 2)), np.empty(values.shape[1])
-        _fit_student(*terms, case, values, wider, *self._parameters, weight, *systems, *scratch)
+        _fit_student(
+            *terms,
+            case,
+            values,
+            wider,
+            self.mean.coefficients,
+            self.log_variance.coefficients,
+            self.shape,
+            weight,
+            *systems,
+            *scratch,
+        )
 
-    def log_density(
-        self, terms: Terms, case: Indices, values: Floats, wider: Floats = _NO_WIDER, threads: int | None = 1
-    ) -> Floats:
-        out = np.empty(len(case), np.float32)
-        arguments = *terms, case, values, wider, *self._parameters, out
-        run_chunks(_log_densities, len(case), *arguments, threads=threads, grain=8192)
-        return out
-
-    @property
-    def _parameters(self) -> tuple[Floats, Floats, Floats]:
-        return self.mean.coefficients, self.log_variance.coefficients, self.shape
+    def log_density(self, terms: Terms, case: Indices, values: Floats, wider: Floats = _NO_WIDER) -> Floats:
+        """peak - d/2 log v - (tails + d)/2 log(1 + misfit / (tails v)), for the variance v."""
+        (mean, log_variance), dimensions = self.forecast(terms), values.shape[1]
+        level, misfit = log_variance.take(case), np.empty(len(case), np.float32)
+        level += wider if len(wider) else 0
+        peak = _misfits(mean, case, values, self.shape, misfit)
+        misfit *= np.exp(-level)
+        return peak - dimensions / 2 * level - (self.tails + dimensions) / 2 * np.log(1 + misfit)
 
 
 def describe(part: Any) -> Any:
@@ -141,7 +148,7 @@ def describe(part: Any) -> Any:
             "tails": describe(part.tails),
         }
     if isinstance(part, float):
-        return round(part, 5)
+        return round(float(part), 5)
     fitted = Linear | Student | float
     parts = part if isinstance(part, dict) else {k: v for k, v in vars(part).items() if isinstance(v, fitted)}
     return {name: describe(value) for name, value in parts.items() if not name.startswith("_")}
@@ -242,40 +249,19 @@ def _fit_logistic(
     return likelihood
 
 
-@helper
-def _misfit(terms: Floats, case: int, values: Floats, mean: Floats, shape: Floats) -> float:
-    """The squared error of one value, with each axis weighted by its precision."""
-    total = 0.0
-    for axis in range(len(values)):
-        total += shape[2 + axis] * (values[axis] - _weighted_sum(mean, terms[:, case, axis])) ** 2
-    return total
-
-
 @kernel
-def _log_densities(
-    begin: int,
-    end: int,
-    mean_terms: Floats,
-    variance_terms: Floats,
-    case: Indices,
-    values: Floats,
-    wider: Floats,
-    mean: Floats,
-    variance: Floats,
-    shape: Floats,
-    out: Floats,
-) -> None:
-    """out = peak - d/2 log v - (tails + d)/2 log(1 + misfit / (tails v)), for the variance v.
+def _misfits(mean: Floats, case: Indices, values: Floats, shape: Floats, out: Floats) -> float:
+    """out = sum over axes of precision * (value - mean[case])^2 / tails. Returns the peak log density.
 
-    The terms are (k, n, d) and (j, n). `values` is (m, d); `case`, `out` and `wider`, unless empty, are (m,).
+    `mean` is (n, d), `values` (m, d), and `case` and `out` (m,).
     """
-    tails, dimensions = shape[0], values.shape[1]
-    peak, power = _peak(tails, dimensions), (tails + dimensions) / 2
-    for k in range(begin, end):
-        level = max(_weighted_sum(variance, variance_terms[:, case[k]]), shape[1])
-        level += wider[k] if len(wider) else 0.0
-        misfit = _misfit(mean_terms, case[k], values[k], mean, shape) * np.exp(np.float32(-level))
-        out[k] = peak - dimensions / 2 * level - power * np.log(np.float32(1 + misfit / tails))
+    for axis in range(values.shape[1]):
+        precision = np.float32(shape[2 + axis] / shape[0])
+        for k in range(len(case)):
+            out[k] = (out[k] if axis else 0) + precision * (
+                values[k, axis] - mean[np.uintp(case[k]), axis]
+            ) ** 2
+    return _peak(shape[0], values.shape[1])
 
 
 @kernel
@@ -294,9 +280,10 @@ def _fit_student(
     sample: Floats,
     by_axis: Floats,
 ) -> None:
-    """One step up the `weight`ed sum of `_log_densities`, whose shapes these are, in every parameter.
+    """One step up the `weight`ed sum of log densities, in every parameter.
 
-    Reweighted least squares: a value's trust is (tails + d) / (tails + misfit / v).
+    The terms are (k, n, d) and (j, n). `values` is (m, d); `case`, `weight` and `wider`, unless empty,
+    are (m,). Reweighted least squares: a value's trust is (tails + d) / (tails + misfit / v).
     """
     tails, dimensions = shape[0], values.shape[1]
     options = max(tails / _TAIL_STEP, _HEAVIEST), tails, min(tails * _TAIL_STEP, _LIGHTEST_TAILS)
@@ -310,7 +297,10 @@ def _fit_student(
         k, count = int(sample[drawn, 0]), sample[drawn, 1]
         level = _weighted_sum(variance, variance_terms[:, case[k]])
         precision = np.exp(np.float32(-max(level, shape[1]) - (wider[k] if len(wider) else 0.0)))
-        misfit = _misfit(mean_terms, case[k], values[k], mean, shape) * precision
+        misfit = 0.0
+        for axis in range(dimensions):
+            error = values[k, axis] - _weighted_sum(mean, mean_terms[:, case[k], axis])
+            misfit += precision * shape[2 + axis] * error * error
         trust = count * (tails + dimensions) / (tails + misfit)
         for axis in range(dimensions):
             features, scaled = mean_terms[:, case[k], axis], trust * precision * shape[2 + axis]

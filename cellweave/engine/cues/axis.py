@@ -8,26 +8,31 @@ from cellweave.engine.regression import SAMPLE
 
 # The powers that are tried. At 0 every direction is as likely; at 1 they are spread as the cell's pixels are.
 _POWERS = np.array([0.0, 0.15, 0.3, 0.5, 0.75, 1.0, 1.5, 2.0, 3.0], np.float32)
+# Most cells divide along their length (Hertwig's rule), and few move so.
+_DIVISION_PRIOR = 1.0
 # The share of directions that ignore the axis.
 _ANY_WAY = 0.05
 
 
 class Axis:
-    """score = log(the angular Gaussian density of a direction u, with S = covariance^power, over a uniform one)
+    """score = log(det(S)^(-1/2) (u @ S^-1 @ u)^(-d/2)), for a direction u and S = covariance^power
 
-    That ratio is det(S)^(-1/2) (u @ S^-1 @ u)^(-d/2). Moves and divisions each fit their own power.
+    That is an angular Gaussian density over a uniform one. Moves and divisions each fit their own power.
     """
 
     def __init__(self, covariance: Floats) -> None:
         """`covariance` is (cells, d, d), of each cell's pixels."""
         lengths, self._axes = np.linalg.eigh(covariance.astype(np.float32))
+        self.length = np.sqrt(12 * lengths[:, -1].clip(0))  # of a rod with the same moments
         logs = np.log(np.maximum(lengths, 1e-3 * lengths[:, -1:] + 1e-30))
         self._logs = logs - logs.mean(axis=1, keepdims=True)
-        self.move_power, self.division_power = 0.0, 0.5
+        self.move_power, self.division_power = 0.0, _DIVISION_PRIOR
 
     def fit(self, graph: Graph, beliefs: Beliefs) -> None:
-        self.move_power = self._best_power(graph.source, self._steps(graph), beliefs.move)
-        self.division_power = self._best_power(graph.mother, self._separations(graph), beliefs.division)
+        self.move_power = self._best_power(graph.source, self._steps(graph), beliefs.move, 0.0)
+        self.division_power = self._best_power(
+            graph.mother, self._separations(graph), beliefs.division, _DIVISION_PRIOR
+        )
 
     def score(self, graph: Graph) -> Scores:
         return Scores(
@@ -53,9 +58,8 @@ class Axis:
         form = np.einsum("nj,...nj->...n", shares, np.exp(-power * self._logs.take(cell, axis=0)))
         return np.log(_ANY_WAY + (1 - _ANY_WAY) * form ** (-shares.shape[1] / 2))
 
-    def _best_power(self, cell: Indices, shares: Floats, probability: Floats) -> float:
+    def _best_power(self, cell: Indices, shares: Floats, probability: Floats, prior: float) -> float:
         rows = (probability > 0.1).nonzero()[0]
         rows = rows[sample(len(rows), SAMPLE // 4)]
         fits = self._log_ratio(cell[rows], shares[rows], _POWERS[:, None, None]) @ probability[rows]
-        # A higher power must gain more than chance would.
-        return float(_POWERS[(fits - 2 * _POWERS).argmax()])
+        return float(_POWERS[(fits - 4 * (_POWERS - prior) ** 2).argmax()])

@@ -16,14 +16,24 @@ _LEAST_SEPARATION = 0.15
 class Daughters:
     """score = log(t(midpoint; the mother's forecast) * t(log separation) / the density of cells at both)"""
 
-    def __init__(self, motion: Motion, size: Floats | None, features: Features) -> None:
-        """The midpoint is weighted by `size`. The separation may depend on the `features`."""
+    def __init__(
+        self, motion: Motion, size: Floats | None, length: Floats | float, features: Features
+    ) -> None:
+        """The midpoint is weighted by `size`. The separation may depend on the `features`.
+
+        It is first expected at three quarters of a gap, or for a long cell a little over half its `length`.
+        """
         self._motion, self._size, timeline, step = motion, size, motion.timeline, motion.jumps.step
         wider = {"one": math.log(2 * step**2 + 0.2**2), "spread": 0.3}
         self.midpoint = Student(timeline.dimensions, {"forecast": 1.0}, wider, step / 5)
-        features = {**features, "crowding": timeline.log_density - timeline.log_density.mean()}
+        usual = np.log(np.maximum(0.6 * length, np.full(len(timeline), 0.75)))
+        features = {
+            **features,
+            "usual": usual,
+            "crowding": timeline.log_density - timeline.log_density.mean(),
+        }
         self.separation = Student(
-            1, {"one": -0.3} | dict.fromkeys(features, 0.0), {"one": 2 * math.log(0.5)}, 0.1
+            1, dict.fromkeys(["one", *features], 0.0) | {"usual": 1.0}, {"one": 2 * math.log(0.5)}, 0.1
         )
         self._separation_terms = self.separation.terms(
             {k: v[:, None] for k, v in features.items()}, len(timeline)
@@ -50,6 +60,11 @@ class Daughters:
             math.pi * (timeline.dimensions - 1)
         )
         return Scores(division=score - sum(map(timeline.log_density.take, graph.daughters)))
+
+    @property
+    def usual_separation(self) -> Floats:
+        """For each cell."""
+        return np.exp(self.separation.mean(self._separation_terms.mean)[:, 0])
 
     def _follow_motion(self) -> None:
         motion = self._motion

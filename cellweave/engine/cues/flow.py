@@ -29,6 +29,8 @@ from cellweave.engine.vectors import (
 )
 
 MEAN, SLOPE = range(2)
+# The trust in an imagined neighbour at rest. It outweighs a lone one that has strayed.
+_STILL = 0.05
 
 
 class Flow(NamedTuple):
@@ -64,7 +66,7 @@ def read_flow(
     others = timeline.among_others(steps)
     # As if two more cells had stood still.
     drift = others[:, :-2] / (others[:, -1:] + 2)
-    flow = Flow(drift, *np.empty((2, count, len(axes)), np.float32), np.empty(count, np.float32))
+    flow = Flow(drift, np.empty_like(drift), np.empty_like(drift), np.empty(count, np.float32))
     usual = float(steps[:, -2].sum() / (steps[:, -1].sum() + 1e-9))
     run_chunks(_average, count, timeline.neighbours, weights, steps, usual, axes, *flow[1:], threads=threads)
     return flow
@@ -160,7 +162,7 @@ def _average(
     both (n, d), and unrest, (n,), is the mean surprise less the `usual` one.
     """
     for i in range(begin, end):
-        mean, tilt, surprise, total, tilt_total = ZERO, ZERO, 0.0, 0.01, 0.0
+        mean, tilt, surprise, total, tilt_total = ZERO, ZERO, 0.0, _STILL, 0.0
         for k in range(neighbours.shape[1]):
             other, a, b = max(neighbours[i, k], 0), weights[i, MEAN, k], weights[i, SLOPE, k]
             step, trust = load(steps, other, axes), steps[other, len(axes) + 1]
@@ -170,4 +172,4 @@ def _average(
         mean = times(mean, 1 / total, axes)
         store(local, i, axes, mean)
         store(slope, i, axes, times(subtract(tilt, times(mean, tilt_total, axes)), 1 / total, axes))
-        unrest[i] = surprise / (total + 0.1)
+        unrest[i] = surprise / (total + _STILL)

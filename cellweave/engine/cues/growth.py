@@ -10,7 +10,6 @@ from cellweave.engine.cues.trait import LEAST_SPREAD, Trait
 from cellweave.engine.graph import Beliefs, Graph, Scores
 from cellweave.engine.timeline import Timeline
 
-
 # The priors of what else a trait's forecast follows. A bud, which is small, grows far faster than others.
 _HISTORY = {"trend": 0.5, "change": 0.0, "daughter": 0.0, "small": 0.0}
 

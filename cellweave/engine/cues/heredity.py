@@ -6,7 +6,6 @@ from cellweave.engine.cues.trait import LEAST_SPREAD, Trait
 from cellweave.engine.graph import Beliefs, Graph, Scores
 from cellweave.engine.regression import Student
 
-
 # Daughters are about as large as one another. Left free, the fit would take a bud for one of two.
 _MOST_ASYMMETRY, _LEAST_TAILS = 0.25, 8.0
 

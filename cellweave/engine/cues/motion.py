@@ -21,8 +21,8 @@ _WORTH_FOLLOWING = 0.01
 # A cell's heading and mobility are averages over about its last three steps.
 _MEMORY = 0.65
 # The priors of the forecast. A feature at 0 counts only if the sequence shows that it should.
-_MEAN = {"drift": 1.0, "flow": 0.6, "slope": 0.0, "own": 0.3, "inherited": 0.0, "heading": 0.0}
-_LOG_VARIANCE = {"unrest": 0.3, "unlinked": 0.0, "speed": 0.1, "mobility": 0.0}
+_MEAN = {"drift": 1.0, "flow": 0.6, "slope": 0.0, "own": 0.1, "rush": 0.6, "inherited": 0.0, "heading": 0.0}
+_LOG_VARIANCE = {"unrest": 0.3, "unlinked": 0.0, "speed": 0.2, "mobility": 0.0}
 
 
 class Arrivals(NamedTuple):
@@ -77,7 +77,7 @@ class Motion:
         beliefs = self._beliefs if self._beliefs and self._beliefs.graph is graph else None
         arrival, onward, velocity, wider = self._fitted_on if beliefs else self._continuations(graph)
         (cell, link, weight), count = self._arrivals, len(self._everyone)
-        density = np.exp(self.student.log_density(self._terms, arrival, velocity, wider, self._threads))
+        density = np.exp(self.student.log_density(self._terms, arrival, velocity, wider))
         likelihood = sum_by(onward, density * weight.take(arrival), len(graph)) + 1e-30
         # Densities are of displacements, which are velocities times the time.
         chance = self.timeline.log_density.take(graph.target) + velocity.shape[1] * graph.measures["log_time"]
@@ -122,6 +122,8 @@ class Motion:
         }
         return {name: values.take(cell, axis=0) for name, values in {**around, **self._features}.items()} | {
             "own": last[:, :-1],
+            # A step far beyond the usual is no noise, and so persists.
+            "rush": last[:, :-1] / (1 + 6 * np.exp(-last[:, -1:])),
             "speed": last[:, -1],
             "heading": earlier[:, :-1],
             "mobility": earlier[:, -1],
@@ -131,9 +133,9 @@ class Motion:
 
     def _forecast(self) -> None:
         """Each cell's `velocity` and its `variance` along one axis, averaged over its arrivals."""
-        (cell, _, weight), (mean, variance) = self._arrivals, self.student.forecast(self._terms)
+        (cell, _, weight), (mean, log_variance) = self._arrivals, self.student.forecast(self._terms)
         *axes, self.variance = (
-            np.bincount(cell, row * weight).astype(np.float32) for row in (*mean.T, variance)
+            np.bincount(cell, row * weight).astype(np.float32) for row in (*mean.T, np.exp(log_variance))
         )
         self.velocity = np.column_stack(axes)
 
@@ -148,7 +150,10 @@ class Motion:
 
 @kernel
 def _pair_up(cell: Indices, start: Indices, out: Indices) -> int:
-    """Count the (k, link) with start[cell[k]] <= link < start[cell[k] + 1]; list what fits in `out`, (2, m)."""
+    """Count the pairs (k, link) with start[cell[k]] <= link < start[cell[k] + 1].
+
+    `out`, (2, m), gets those that fit.
+    """
     count = 0
     for k in range(len(cell)):
         if cell[k] < len(start) - 1:

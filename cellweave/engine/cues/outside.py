@@ -38,9 +38,8 @@ class Outside:
     def _checked(self, given: Any, count: int) -> Any:
         scores = np.asarray(given)
         if scores.shape != (count,) or scores.dtype.kind not in "biuf":
-            raise ValueError(
-                f"the cue {self.name} must give numbers of shape ({count},), got {scores.shape} of {scores.dtype}"
-            )
+            got = f"{scores.shape} of {scores.dtype}"
+            raise ValueError(f"the cue {self.name} must give numbers of shape ({count},), got {got}")
         if np.isnan(scores).any():
             raise ValueError(f"the cue {self.name} gave NaN; a score of 0 stands for no evidence")
         return scores.astype(np.float64).clip(-_CERTAIN, _CERTAIN)

@@ -40,7 +40,7 @@ class PackedOverlap:
     """
 
     def __init__(self, cells: Stack) -> None:
-        self._size = np.maximum(cells.gather([frame.size for frame in cells.frames]), 1e-300)
+        self._size = np.maximum(np.asarray(cells.size), 1e-300)
 
     def fit(self, graph: Graph, beliefs: Beliefs) -> None:
         """A pair cannot tell these weights: the likeliest targets are its only examples."""

@@ -17,20 +17,18 @@ class Position:
     change of `size`. It reads the measures `offset`, `log_variance` and `log_volume`.
     """
 
-    def __init__(self, dimensions: int, size: Trait | None, threads: int | None) -> None:
+    def __init__(self, dimensions: int, size: Trait | None) -> None:
         # Identical sections would otherwise fit a variance of zero.
         log_variance = {"one": 0.0} | ({"resized": 0.5} if size else {})
         self.student = Student(dimensions, {}, log_variance, least_sd=0.05)
-        self._size, self._threads = size, threads
+        self._size = size
         self._graph: Graph | None = None
 
     def fit(self, graph: Graph, beliefs: Beliefs) -> None:
         self.student.fit(*self._observations(graph), beliefs.link, graph.measures["log_variance"])
 
     def score(self, graph: Graph) -> Floats:
-        density = self.student.log_density(
-            *self._observations(graph), graph.measures["log_variance"], self._threads
-        )
+        density = self.student.log_density(*self._observations(graph), graph.measures["log_variance"])
         return density + graph.measures["log_volume"]
 
     def noise(self, graph: Graph) -> float:

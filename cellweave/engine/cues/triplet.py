@@ -14,13 +14,13 @@ _SIDES = 400
 # The tolerance over the typical squared error of a side. Tighter ones punish cells that move on their own.
 _LENIENCE = 12.0
 # Some share of the triangles always breaks, and a weight below the least is the sample's noise.
-_LEAST_WEIGHT, _MOST_WEIGHT = 0.05, 0.95
+_LEAST_WEIGHT, _MOST_WEIGHT = 0.1, 0.95
 
 
 class Triplet:
     """Fits the factors of `messages.Triplets`, on the measure `offset`.
 
-    weight = 2 * (1 - the fit of far cells' moves / that of neighbours'), so it is 0 where neighbours agree
+    weight = 4 * (1 - the fit of far cells' moves / that of neighbours'), so it is 0 where neighbours agree
     no better than any two cells. Until it is fitted, it expects rigid motion to a third of a unit.
     """
 
@@ -31,7 +31,7 @@ class Triplet:
     def fit(self, graph: Graph, beliefs: Beliefs) -> None:
         arguments = graph.start, self._neighbours, graph.measures["offset"], beliefs.move
         self.tolerance, self.usual, chance = _compare_sides(*arguments, np.empty((2, _SIDES)))
-        weight = min(2 * (1 - chance / self.usual), _MOST_WEIGHT)
+        weight = min(4 * (1 - chance / self.usual), _MOST_WEIGHT)
         self.weight = weight if weight > _LEAST_WEIGHT else 0.0
 
     def score(self, graph: Graph) -> Scores:

@@ -12,7 +12,9 @@ from cellweave.engine.regression import Features, Logistic
 
 # A cell stays young for about five frames; the regression finds what that means for it.
 _YOUTH = 0.8
-SHARP = 1.0
+# Doubtful events count for less than their probability. Otherwise each false division would teach the model
+# to expect more, and so would the false end that makes room for it.
+_SCEPTICISM = 1.5
 
 
 class _Fate:
@@ -43,7 +45,7 @@ class _Fate:
         frequency = np.log((self.timeline.among_others(happened.astype(np.float32)) + 3) / usual)
         features = self._fixed | features | self._places() | {"frequency": frequency}
         self._design = self.model.design(features, len(happened))
-        self.model.fit(self._design, happened**SHARP, moved * self._possible, 1)
+        self.model.fit(self._design, happened**_SCEPTICISM, moved * self._possible, 1)
 
 
 class End(_Fate):

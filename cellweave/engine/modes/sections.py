@@ -37,7 +37,7 @@ def match_sections(source: Cells, target: Cells, prior: Floats | None, request: 
     if "size" not in request.without and pair.source.radius.any() and pair.target.radius.any():
         radius = np.concatenate([pair.source.radius, pair.target.radius], dtype=np.float32)[:, None]
         size = Trait("size", radius, 1.0, model.size_slope, max(model.size_noise, LEAST_SPREAD))
-    position, traits = Position(len(pair.shift), size, request.threads), [size] if size else []
+    position, traits = Position(len(pair.shift), size), [size] if size else []
     continuing = Continuing(np.count_nonzero(alignment.offers.variance))
     cues: dict[str, Cue] = {
         "position": position,

@@ -8,10 +8,10 @@ import numpy as np
 
 from cellweave.engine.arrays import Floats, squared_length
 from cellweave.engine.cells import Cells
-from cellweave.engine.cues.growth import traits_of
 from cellweave.engine.cues.axis import Axis
 from cellweave.engine.cues.daughters import Daughters
 from cellweave.engine.cues.embedding import Embedding, Embeddings
+from cellweave.engine.cues.growth import traits_of
 from cellweave.engine.cues.motion import Motion
 from cellweave.engine.cues.overlap import Overlap
 from cellweave.engine.cues.triplet import Triplet
@@ -51,7 +51,9 @@ def track(movie: Movie, request: Request, watch: Callable[[list[range]], Iterabl
     """`watch` wraps the list of stretches, to show progress."""
     counts = np.array([len(cells) for cells in movie.frames], np.int64)
     start, filled = np.append(0, counts.cumsum()), counts.nonzero()[0].tolist()
-    chosen, weighed, stretches, margin = [], [], [], MOST_SKIPPED + 1
+    chosen: list[Links] = []
+    weighed: list[Links] = []
+    stretches, margin = [], MOST_SKIPPED + 1
     for stretch in watch(_stretches(counts[filled])):
         found = _link_stretch(movie, filled[max(stretch.start - margin, 0) : stretch.stop + margin], request)
         first, last = filled[stretch[0]], filled[stretch[-1]]
@@ -85,7 +87,9 @@ def _link_stretch(movie: Movie, index: list[int], request: Request) -> Match:
         "clearance": np.log(0.05 + gap.clip(max=10)),
     }
     motion = Motion(timeline, jumps, sized, request.threads)
-    daughters = Daughters(motion, np.exp(traits["size"][0].values[:, 0]) if sized else None, sized)
+    axis = Axis(cells.feature("covariance")) if cells.has("covariance") else None
+    size = np.exp(traits["size"][0].values[:, 0]) if sized else None
+    daughters = Daughters(motion, size, axis.length / timeline.unit if axis else 0.0, sized)
     cues: dict[str, Cue] = {}
     for name, (trait, heredity) in traits.items():
         cues |= {name: trait, f"{name} heredity": heredity}
@@ -98,8 +102,8 @@ def _link_stretch(movie: Movie, index: list[int], request: Request) -> Match:
         "division": Division(motion, levels | crowding),
         "skip": Skip(),
     }
-    if cells.has("covariance"):
-        cues["axis"] = Axis(cells.feature("covariance"))
+    if axis:
+        cues["axis"] = axis
     opening, shared = list(cues.values()), None
     if movie.overlaps:
         steps = zip(pairwise(index), jumps.jumped, strict=True)

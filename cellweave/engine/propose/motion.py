@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cellweave._runtime import helper, kernel, run_chunks
+from cellweave._runtime import kernel, run_chunks
 from cellweave.engine.arrays import Floats, Indices, squared_length, sum_by
 from cellweave.engine.cues.daughters import Daughters
 from cellweave.engine.cues.motion import Motion
@@ -14,12 +14,12 @@ from cellweave.engine.graph import Beliefs, Graph
 from cellweave.engine.links import among
 from cellweave.engine.propose.gaps import MOST_SKIPPED
 from cellweave.engine.propose.overlap import SharedPixels
-from cellweave.engine.vectors import Axes, Vector, add, load, squared_distance, times
+from cellweave.engine.vectors import Axes, add, load, squared_distance, times
 
-# The best few pairs of daughters are weighed, if their `_division_cost` is below the worst.
-_DIVISIONS, _WORST_DIVISION = 4, 20.0
+# The best few pairs of daughters are weighed, if their cost in `_gate` is below the worst.
+_DIVISIONS, _WORST_DIVISION = 4, 16.0
 # An event is weighed if its rough chance to change the beliefs is above this.
-_WORTH_WEIGHING = 2e-3
+_WORTH_WEIGHING = 4e-3
 # A cell with more than this chance to end or to start may be one side of a gap.
 _LOOSE = 0.02
 # In gaps between neighbours. A forecast that has moved less still has the same cells around it.
@@ -34,7 +34,7 @@ class Gates(NamedTuple):
     may_start: Floats
     parent: Indices  # as last believed, or -1
     midpoint: float  # the variance of two daughters' midpoint
-    separation: float  # their usual distance
+    separation: Floats  # their usual distance, for each mother
     separation_width: float  # the variance of its logarithm
 
 
@@ -79,7 +79,8 @@ class MotionProposer:
         """Also gives each cell's chance to end. Cells at a gap count as ending and starting."""
         timeline, daughters = self.motion.timeline, self.daughters
         count = len(timeline)
-        may_end, may_start, doubt = np.zeros(count), np.zeros(count), np.full(count, 0.1)
+        may_end: Floats = np.zeros(count)
+        may_start, doubt = may_end, may_end + 0.1
         parent = np.full(count, -1, np.int32)
         if beliefs:
             graph, likely = beliefs.graph, (beliefs.link > 0.5).nonzero()[0]
@@ -94,7 +95,7 @@ class MotionProposer:
         midpoint, separation = math.exp(daughters.midpoint.log_variance["one"]), daughters.separation
         width = max(math.exp(separation.log_variance["one"]), 0.1)
         return may_end, Gates(
-            variance, doubt, may_start, parent, midpoint, math.exp(2 * separation.mean["one"]), width
+            variance, doubt, may_start, parent, midpoint, daughters.usual_separation**2, width
         )
 
     def _into_next_frame(self, expected: Floats, gates: Gates) -> Graph:
@@ -142,18 +143,6 @@ def _with_links(graph: Graph, source: Indices, target: Indices) -> Graph:
     return Graph(graph.cells, *links, {}, graph.first + shift, graph.second + shift)
 
 
-@helper
-def _division_cost(
-    one: Vector, other: Vector, centre: Vector, variance: float, gates: Gates, axes: Axes
-) -> float:
-    """Grows as the density of such a division falls, and needs no logarithm."""
-    offset = squared_distance(times(add(one, other), 0.5, axes), centre, axes)
-    ratio = squared_distance(one, other, axes) / gates.separation + 0.05
-    return (1 + offset / (4 * gates.midpoint + 2 * variance)) * (
-        1 + (ratio + 1 / ratio - 2) / (24 * gates.separation_width)
-    )
-
-
 @kernel
 def _gate(
     begin: int,
@@ -171,17 +160,19 @@ def _gate(
 
     `pairs`, (n, divisions, 2), gets the flat places in `near` of the daughters with the lowest `costs`,
     (n, divisions). `kept`, (n, k), marks those, the nearest, the last choice, and those with
-    need / (1 + distance^2 / 4 variance)^2 > _WORTH_WEIGHING.
+    need / (1 + distance^2 / 4 variance)^2 > _WORTH_WEIGHING. A cost grows as the density of the daughters'
+    midpoint and separation falls, and needs no logarithm.
     """
     for i in range(begin, end):
         centre, found, worst, flat = load(expected, i, axes), 0, _WORST_DIVISION, i * near.shape[1]
+        precision = 1 / (4 * gates.midpoint + 2 * gates.variance[i])
         for b in range(near.shape[1]):
             if near[i, b] < 0:
                 break
             other, loose = load(points, near[i, b], axes), gates.may_start[near[i, b]]
             reach = 4 * gates.variance[i]
             # A loose end and a loose start want one another even from afar.
-            need = gates.doubt[i] + loose + 100 * gates.doubt[i] * loose
+            need = _LOOSE + gates.doubt[i] + loose + 100 * gates.doubt[i] * loose
             ratio = reach / (reach + squared_distance(other, centre, axes))
             kept[i, b] = b == 0 or gates.parent[near[i, b]] == i or need * ratio * ratio > _WORTH_WEIGHING
             for a in range(b):
@@ -189,8 +180,12 @@ def _gate(
                 need = min(0.1 * gates.doubt[i] + gates.may_start[near[i, a]] + loose, 1.0)
                 if need < _WORTH_WEIGHING / 2:
                     continue
-                one = load(points, near[i, a], axes)
-                cost = _division_cost(one, other, centre, gates.variance[i], gates, axes) / (0.15 + 10 * need)
+                one, lenience = load(points, near[i, a], axes), 0.15 + 10 * need
+                cost = 1 + squared_distance(times(add(one, other), 0.5, axes), centre, axes) * precision
+                if cost > worst * lenience:
+                    continue
+                ratio = squared_distance(one, other, axes) / gates.separation[i] + 0.05
+                cost *= (1 + (ratio + 1 / ratio - 2) / (24 * gates.separation_width)) / lenience
                 if cost < worst:
                     slot, found = min(found, _DIVISIONS - 1), min(found + 1, _DIVISIONS)
                     while slot and costs[i, slot - 1] > cost:

@@ -45,7 +45,7 @@ class SharedPixels:
             if found is not None:
                 source, target = cells.places(t), cells.places(t + 1)
                 keys.append(source[found.source] << 32 | target[found.target])
-                shares.append(found.shared / cells.frames[t + 1].size[found.target])
+                shares.append(found.shared / np.asarray(cells.size)[target[found.target]])
         key = np.concatenate(keys)
         order = key.argsort()
         self._key, self._share = key[order], np.concatenate(shares, dtype=np.float32)[order]
@@ -66,4 +66,4 @@ def overlap_graph(cells: Stack, overlaps: Overlaps, given: Indices | None) -> Gr
     measures = {"shared": overlaps.shared[rows]}
     if overlaps.blurred is not None:
         measures["blurred"] = overlaps.blurred[rows]
-    return Graph(cells, *np.ascontiguousarray(pairs[rows].T, np.int32), measures)
+    return Graph(cells, pairs[rows, 0].astype(np.int32), pairs[rows, 1].astype(np.int32), measures)

@@ -13,6 +13,7 @@ import numpy as np
 from cellweave._runtime import helper, kernel
 from cellweave.engine.arrays import Floats, Indices
 from cellweave.engine.solve.problem import NO_DIVISIONS, Candidates, Divisions
+from cellweave.engine.vectors import unsigned
 
 # Odds stay within the range where taking one term back out of a sum is accurate.
 _HIGHEST_SCORE = 23.0
@@ -119,6 +120,12 @@ def _propagate(
 
 
 @helper
+def _at_least(value: float, least: float) -> float:
+    """`max` takes care over NaN, which costs more here than the division after it."""
+    return value if value > least else least
+
+
+@helper
 def _divisions_end(divisions: Divisions, begin: int, links_end: int) -> int:
     while begin < len(divisions.first) and divisions.first[begin] < links_end:
         begin += 1
@@ -149,12 +156,13 @@ def _from_sources(
     out, free, end = odds.from_source, odds.from_target, 0
     for cell in range(len(start) - 1):
         begin, end, total = end, _divisions_end(divisions, end, start[cell + 1]), 1.0
-        for k in range(start[cell], start[cell + 1]):
+        links = range(unsigned(start[cell]), unsigned(start[cell + 1]))
+        for k in links:
             out[k] = odds.own[k] * odds.from_triplets[k]
             move[k] = out[k] * free[k]
             total += move[k]
-        for k in range(begin, end):
-            first, second = divisions.first[k], divisions.second[k]
+        for k in range(unsigned(begin), unsigned(end)):
+            first, second = unsigned(divisions.first[k]), unsigned(divisions.second[k])
             out[first] += odds.division[k] * free[second]
             out[second] += odds.division[k] * free[first]
             division[k] = odds.division[k] * free[first] * free[second]
@@ -162,9 +170,9 @@ def _from_sources(
         share = 1.0 / total
         for k in range(begin, end):
             division[k] *= share
-        for k in range(start[cell], start[cell + 1]):
+        for k in links:
             move[k] *= share
-            out[k] /= max(total - out[k] * free[k], 1.0)
+            out[k] /= _at_least(total - out[k] * free[k], 1.0)
 
 
 @helper
@@ -174,13 +182,13 @@ def _from_targets(target: Indices, odds: _Messages, link: Floats) -> float:
     for cell in range(len(claims)):
         claims[cell] = 1.0
     for k in range(len(target)):
-        claims[target[k]] += odds.from_source[k]
+        claims[unsigned(target[k])] += odds.from_source[k]
     for k in range(len(target)):
-        free = 1.0 / max(claims[target[k]] - odds.from_source[k], 1.0)
+        free = 1.0 / _at_least(claims[unsigned(target[k])] - odds.from_source[k], 1.0)
         # The two ends agree at a fixed point. Until then, the lower view keeps both sums within 1.
-        both = odds.from_source[k] * min(free, odds.from_target[k])
+        both = odds.from_source[k] * (free if free < odds.from_target[k] else odds.from_target[k])
         probability = both / (1.0 + both)
-        change = max(change, abs(probability - link[k]))
+        change = _at_least(change, abs(probability - link[k]))
         odds.from_target[k], link[k] = free, probability
     return change
 
@@ -211,7 +219,7 @@ def _side(triplets: Triplets, odds: _Messages, offset: Floats, neighbour: int) -
     y, x, z = offset[0], offset[1], offset[2] if len(offset) == 3 else np.float32(0)
     fit, moves = 0.0, 0.0
     for k in range(odds.likely_start[neighbour], odds.likely_start[neighbour + 1] if neighbour >= 0 else 0):
-        other = odds.likely[np.uintp(k)]
+        other = odds.likely[unsigned(k)]
         error = (other[0] - y) ** 2 + (other[1] - x) ** 2 + (other[2] - z) ** 2
         fit, moves = fit + other[3] * side_fit(error, np.float32(triplets.tolerance)), moves + other[3]
     return 1.0 - moves + fit * (1 / triplets.usual)

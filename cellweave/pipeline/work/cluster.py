@@ -13,8 +13,8 @@ import cloudpickle
 import dask
 import distributed
 
-from cellweave.errors import InputError
 from cellweave._kernel_cache import source_digest
+from cellweave.errors import InputError
 from cellweave.io.store import Record
 
 PATIENCE = 60.0  # seconds without a worker

@@ -1,29 +1,43 @@
 import numpy as np
 import pytest
-from cellweave.engine.contrast import Comparison, Contrast
 
 from cellweave.engine import Cells, match
+from cellweave.engine.cues.contrast import Contrast
+from cellweave.engine.cues.trait import Trait
+from cellweave.engine.graph import Stack
 from cellweave.evaluation.tissue import simulate_tissue
 
-PARTNER = np.repeat([1.0, 0.0], 2000)
+SOURCE = np.arange(2000)
+CELLS = Stack((), (SOURCE, SOURCE))
 
 
-def fitted(distance, known):
-    pairs = Comparison(distance, np.zeros(4000))
-    return Contrast.fit(pairs, known, PARTNER, 1 - PARTNER).score(pairs, known)
+def fitted(distance, traits=()):
+    """The scores of 2,000 partners."""
+    contrast = Contrast(lambda source, target: [distance(source, target)[None]], traits)
+    contrast.fit(CELLS, SOURCE, SOURCE + 2000, np.ones(2000))
+    return contrast.score(SOURCE, SOURCE + 2000)
 
 
 def test_the_score_is_the_likelihood_ratio():
-    distance = np.random.default_rng(0).normal(-2 * PARTNER)
-    middle = np.abs(distance + 1) < 0.8
-    assert fitted(distance, np.zeros(4000))[middle] == pytest.approx(-2 * (distance[middle] + 1), abs=0.3)
+    noise = np.random.default_rng(0).normal(size=2000)
+    score = fitted(lambda source, target: noise[source] - 2 * (target == source + 2000))
+    middle = np.abs(noise - 1) < 0.8
+    assert score[middle] == pytest.approx(-2 * (noise[middle] - 1), abs=0.3)
 
 
 def test_noise_and_repeated_evidence_count_for_nothing():
     rng = np.random.default_rng(0)
-    known = rng.normal(-2 * PARTNER)
-    assert not fitted(rng.normal(size=4000), known).any()
-    assert not fitted(known + rng.normal(0, 0.3, 4000), known).any()
+    noise, size = (
+        rng.normal(size=4000),
+        (np.tile(rng.normal(size=2000), 2) + rng.normal(0, 0.2, 4000)).astype("f"),
+    )
+    assert not fitted(lambda source, target: np.abs(noise[source] - noise[target])).any()
+
+    def by_size(source, target):
+        return np.log((size[source] - size[target]) ** 2 + 0.01)
+
+    assert fitted(by_size).mean() > 0.5
+    assert not fitted(by_size, [Trait("size", size[:, None], 1, 1, 0.3)]).any()
 
 
 def link(tissue, looks):

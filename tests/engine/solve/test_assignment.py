@@ -2,10 +2,9 @@ from itertools import combinations
 
 import numpy as np
 import pytest
-from cellweave.engine.assignment import assign
 from scipy.optimize import Bounds, LinearConstraint, linear_sum_assignment, milp
 
-from cellweave.engine.graph import Candidates, Divisions
+from cellweave.engine import Candidates, Divisions, assign
 
 
 def random_candidates(rng, sources, targets, tied):
@@ -34,7 +33,7 @@ def test_infinite_scores_forbid_or_are_refused():
     start, target = np.array([0, 2], np.int32), np.array([0, 1], np.int32)
     assert assign(Candidates(start, target, np.array([-np.inf, 1]), 2)).chosen.tolist() == [False, True]
     with pytest.raises(ValueError, match="NaN"):
-        assign(Candidates(start, target, np.array([np.nan, 1]), 2))
+        Candidates.of([0, 0], target, [np.nan, 1])
 
 
 def random_divisions(rng, candidates):
@@ -43,8 +42,7 @@ def random_divisions(rng, candidates):
         pair for cell in range(len(start) - 1) for pair in combinations(range(*start[cell : cell + 2]), 2)
     ]
     first, second = np.array([pair for pair in pairs if rng.random() < 0.4], np.int32).reshape(-1, 2).T.copy()
-    start = np.searchsorted(candidates.source[first], np.arange(len(start))).astype(np.int32)
-    return Divisions(start, first, second, rng.normal(5, 4, len(first)))
+    return Divisions(first, second, rng.normal(5, 4, len(first)))
 
 
 def best_by_milp(candidates, divisions):

@@ -5,14 +5,11 @@ import weakref
 import numpy as np
 import pandas as pd
 import pytest
-from cellweave.engine.motion import fitting, lineage
-from cellweave.engine.motion.lineage import track
-from cellweave.engine.motion.timeline import Snapshot
+from timelapses import frames_of
 
 from bench.harness import case_maker, count_errors, real_timelapse
-from cellweave.engine.cells import Cells
-from cellweave.engine.links import Constraints
-from cellweave.engine.matching import match
+from cellweave.engine import Cells, link, match
+from cellweave.engine.modes import timelapse
 from cellweave.evaluation.culture import simulate_timelapse
 from cellweave.evaluation.render import render, render_masks
 from cellweave.pipeline.linking.linker import link_timelapse
@@ -26,10 +23,6 @@ def pairs(links):
 
 def error_rate(simulation, links):
     return len(pairs(simulation.links) ^ pairs(links)) / len(simulation.links)
-
-
-def snapshots(cells):
-    return [Snapshot(Cells(table[["y", "x"]], table["area"]), t) for t, table in cells.groupby("frame")]
 
 
 @pytest.fixture(scope="module")
@@ -51,9 +44,9 @@ def test_masks_with_images_and_anisotropic_voxels():
     simulation = simulate_timelapse(40, 6, dimensions=3, cycle=15)
     masks, images, _ = render(simulation)
     tracks = link_timelapse([m[::2] for m in masks], images=[i[::2] for i in images], spacing=(2, 1, 1))
-    fitted = tracks.run["parameters"]["stretches"][0]
-    assert set(fitted["steady"]["traits"]) == {"size", "shape", "intensity"}
-    assert fitted["cover"] > 0.4
+    fitted = tracks.run["parameters"]["stretches"][0]["cues"]
+    assert set(fitted) > {"size", "shape", "brightness", "axis"}
+    assert fitted["overlap"]["usual"] > 0.4
     assert error_rate(simulation, tracks.links) < 0.05
 
 
@@ -75,8 +68,7 @@ def test_priors_say_where_cells_are_expected(culture):
     assert (found.target == shuffle[found.source]).sum() == len(table)
 
 
-def test_result_ignores_threads_row_order_unit_and_origin(culture, monkeypatch):
-    monkeypatch.setattr(fitting, "_BLOCK", 500)
+def test_result_ignores_threads_row_order_unit_and_origin(culture):
     expected = link_timelapse(culture.cells, threads=1).links
     moved = culture.cells.sample(frac=1, random_state=0)
     moved[["y", "x"]], moved["area"] = moved[["y", "x"]] * 0.037 - [900, 5], moved["area"] * 0.037**2
@@ -84,14 +76,14 @@ def test_result_ignores_threads_row_order_unit_and_origin(culture, monkeypatch):
     pd.testing.assert_frame_equal(link_timelapse(culture.cells, threads=3).links, expected, check_exact=True)
 
     order = np.lexsort([np.random.default_rng(0).random(len(culture.cells)), culture.cells.frame])
-    plain, shuffled = track(snapshots(culture.cells)), track(snapshots(culture.cells.iloc[order]))
+    plain, shuffled = link(frames_of(culture.cells)), link(frames_of(culture.cells.iloc[order]))
     assert set(zip(plain.source, plain.target, plain.probability, strict=True)) == set(
         zip(order[shuffled.source], order[shuffled.target], shuffled.probability, strict=True)
     )
 
 
 def test_stretches_join_without_seams(monkeypatch):
-    monkeypatch.setattr(lineage, "_STRETCH_CELLS", 1000)
+    monkeypatch.setattr(timelapse, "_STRETCH_CELLS", 1000)
     simulation = simulate_timelapse(40, 80, missed=0.03)
     tracks = link_timelapse(simulation.cells)
     assert len(tracks.run["parameters"]["stretches"]) == 3
@@ -118,11 +110,11 @@ def test_few_masks_are_held_at_once():
 
 
 def test_forced_and_forbidden_links(culture):
-    frames = snapshots(culture.cells)
-    plain = track(frames, keep_candidates=True)
+    frames = frames_of(culture.cells)
+    plain = link(frames, keep_candidates=True)
     assert set(map(tuple, plain.pairs)) < set(map(tuple, plain.candidates.pairs))
     forced, forbidden = (plain.source[0], plain.target[60]), (plain.source[200], plain.target[200])
-    found = track(frames, constraints=Constraints(np.array([forced]), np.array([forbidden])))
+    found = link(frames, forced=[forced], forbidden=[forbidden])
     links = dict(zip(map(tuple, found.pairs), found.probability, strict=True))
     assert links[forced] == 1
     assert forbidden not in links
@@ -131,7 +123,7 @@ def test_forced_and_forbidden_links(culture):
 
 def test_one_pair_with_divisions():
     simulation = simulate_timelapse(300, 2, cycle=10)
-    before, after = (shot.cells for shot in snapshots(simulation.cells))
+    before, after = frames_of(simulation.cells)
     found = match(before, after, divisions=True)
     links = pd.DataFrame(dict(zip(LINK, (0, found.source + 1, 1, found.target + 1), strict=True)))
     assert links.duplicated("source_label").sum() > 15
