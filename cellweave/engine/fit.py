@@ -14,17 +14,17 @@ from cellweave.engine.arrays import Floats, Indices
 from cellweave.engine.graph import Beliefs, Cue, Graph, Scores
 from cellweave.engine.links import Links, Observer
 from cellweave.engine.solve.assignment import assign
-from cellweave.engine.solve.messages import NO_TRIPLETS, propagate
+from cellweave.engine.solve.messages import NO_TRIPLETS, Triplets, propagate
 from cellweave.engine.solve.problem import Candidates, Divisions
 
 # A link that is nearly as likely right as wrong costs little on average, and keeps a track whole.
 _WORTH_LINKING = 0.4
 # Within a round, less likely events are dropped, which makes its later passes cheap.
-_WORTH_KEEPING = 1e-3
+_WORTH_KEEPING = 2e-3
 # Fitting stops once a round has changed the parent of a smaller share of the cells than this.
 _SETTLED = 2e-3
 # Of messages. Those that have not settled by then only grow overconfident.
-_ROUNDS = 12
+_ROUNDS = 14
 
 
 @dataclass
@@ -71,21 +71,23 @@ def fit(linker: Linker, on_stage: Observer) -> Beliefs:
 
 
 def infer(graph: Graph, cues: Iterable[Cue], on_stage: Observer, rounds: int = _ROUNDS) -> Beliefs:
-    """Add up the cues' scores, and pass messages."""
-    scores = [_as_scores(cue.score(graph)) for cue in cues]
-    *parts, triplets = zip(*scores, strict=True)
+    move, division, triplets = total_scores(graph, cues)
+    on_stage("scores", {})
+    found = propagate(*_problem(graph, move, division), triplets, rounds=rounds)
+    messages = found.rounds * (2 * len(move) + len(division))
+    on_stage("messages", {"messages": messages, "rounds": found.rounds, "last_change": found.change})
+    return Beliefs(graph, found.link, found.move, found.division)
+
+
+def total_scores(graph: Graph, cues: Iterable[Cue]) -> tuple[Floats, Floats, Triplets]:
+    """The log odds of each move and each division, against their cells ending and starting."""
+    *parts, triplets = zip(*(_as_scores(cue.score(graph)) for cue in cues), strict=True)
     link, move, division, start, end = map(sum, parts)
     link = link - _at(start, graph.target)
     move = np.add(link - _at(end, graph.source), move, out=np.empty(len(graph)))
     halves = _at(link, graph.first) + _at(link, graph.second) - _at(end, graph.mother)
     division = np.add(halves, division, out=np.empty(len(graph.first)))
-    on_stage("scores", {})
-    found = propagate(
-        *_problem(graph, move, division), next(filter(None, triplets), NO_TRIPLETS), rounds=rounds
-    )
-    messages = found.rounds * (2 * len(move) + len(division))
-    on_stage("messages", {"messages": messages, "rounds": found.rounds, "last_change": found.change})
-    return Beliefs(graph, found.link, found.move, found.division)
+    return move, division, next(filter(None, triplets), NO_TRIPLETS)
 
 
 def choose(graph: Graph, probability: Floats) -> tuple[Indices, float]:

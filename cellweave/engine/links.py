@@ -12,6 +12,10 @@ from cellweave.engine.arrays import Floats
 Observer = Callable[[str, dict[str, float]], None]
 
 
+def ignore_stage(name: str, counts: dict[str, float]) -> None:
+    """The observer of a caller who does not profile."""
+
+
 @dataclass(frozen=True, eq=False)
 class Links:
     """One entry a link. Cells are row numbers in the inputs."""

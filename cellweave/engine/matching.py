@@ -11,9 +11,9 @@ from cellweave.engine.arrays import Floats
 from cellweave.engine.cells import Cells, finite_array
 from cellweave.engine.cues.embedding import Embeddings
 from cellweave.engine.graph import Cue
-from cellweave.engine.links import Links, Match, Observer
+from cellweave.engine.links import Links, Match, Observer, ignore_stage
 from cellweave.engine.modes.packed import match_packed
-from cellweave.engine.modes.request import Request, ignore_stage
+from cellweave.engine.modes.request import Request
 from cellweave.engine.modes.sections import match_sections
 from cellweave.engine.modes.stack import link_stack
 from cellweave.engine.modes.timelapse import Movie, track

@@ -1,4 +1,4 @@
-"""Averages along each cell's believed track, which fade with time."""
+"""Sums along each cell's believed track, which fade with time."""
 
 import numpy as np
 
@@ -8,21 +8,17 @@ from cellweave.engine.graph import Beliefs
 
 
 def remember(beliefs: Beliefs, fresh: Floats, kept: float) -> Floats:
-    """For each cell, the sum of `fresh`, (links, k), over its past, with the share `kept` at each move."""
-    graph = beliefs.graph
-    memory = np.zeros((len(graph.cells), fresh.shape[1]), np.float32)
-    _hand_on(graph.source, graph.target, beliefs.move, fresh.astype(np.float32, copy=False), kept, memory)
+    """For each cell, the sum of `fresh`, one a link, over its past, with the share `kept` at each move."""
+    memory = np.zeros(len(beliefs.graph.cells), np.float32)
+    _hand_on(beliefs.graph.source, beliefs.graph.target, kept * beliefs.move, fresh, memory)
     return memory
 
 
 @kernel
-def _hand_on(
-    source: Indices, target: Indices, move: Floats, fresh: Floats, kept: float, memory: Floats
-) -> None:
-    """memory[target] += fresh + kept * move * memory[source], for `fresh`, (links, k), and `memory`, (n, k).
+def _hand_on(source: Indices, target: Indices, kept: Floats, fresh: Floats, memory: Floats) -> None:
+    """memory[target] += fresh + kept * memory[source]. `memory` is (cells,), and the rest (links,).
 
     Links are in order of time, so a cell's past is complete before it is handed on.
     """
     for link in range(len(source)):
-        for k in range(fresh.shape[1]):
-            memory[target[link], k] += fresh[link, k] + kept * move[link] * memory[source[link], k]
+        memory[target[link]] += fresh[link] + kept[link] * memory[source[link]]

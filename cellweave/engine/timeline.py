@@ -30,6 +30,7 @@ class Timeline:
     field: tuple[Floats, Floats]  # the corners of the field of view
     neighbours: Indices  # nearest first, padded with -1
     log_density: Floats  # of the cells around each
+    crowding: dict[str, Floats]  # features: that density, and the distance to the nearest cell, both as logs
 
     def __len__(self) -> int:
         return len(self.cells)
@@ -75,7 +76,7 @@ def build_timeline(frames: Sequence[Cells], times: Floats, index: list[int], thr
     ball = math.pi ** (dimensions / 2) / math.gamma(dimensions / 2 + 1)
     local = 4 / (ball * (found.squared_distance[:, 3] / gap**2 + 0.01) ** (dimensions / 2))
     # Four neighbours give a noisy density, which the frame's own steadies.
-    density = 0.8 * local + 0.2 * counts[cells.frame] / np.prod(span + 1)
+    density = np.log(0.8 * local + 0.2 * counts[cells.frame] / np.prod(span + 1), dtype=np.float32)
     # The outermost cells fall short of the field's edge, and the fewer there are the more. A sheet has no
     # edge across itself.
     margin = np.where(span > 1, (span + 12) / counts.mean() / 2, 3.0)
@@ -83,17 +84,9 @@ def build_timeline(frames: Sequence[Cells], times: Floats, index: list[int], thr
     time /= np.sort(np.diff(time))[(len(time) - 2) // 2]
     interval = np.append(np.diff(time), 1.0).astype(np.float32).repeat(counts)
     field = -margin, span + margin
-    return Timeline(
-        cells,
-        joined,
-        time,
-        interval,
-        origin,
-        gap * tick,
-        field,
-        found.cell,
-        np.log(density.astype(np.float32)),
-    )
+    clearance = np.log(0.05 + (np.sqrt(found.squared_distance[:, 0]) / gap).clip(max=10), dtype=np.float32)
+    crowding = {"crowding": density - density.mean(), "clearance": clearance}
+    return Timeline(cells, joined, time, interval, origin, gap * tick, field, found.cell, density, crowding)
 
 
 def _index(frames: Sequence[Cells], threads: int | None) -> tuple[list[Tree], Floats, float]:

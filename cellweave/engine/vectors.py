@@ -98,3 +98,10 @@ def add_outer(m: Matrix, a: Vector, b: Vector, axes: Axes) -> Matrix:
     """m + a bᵀ"""
     last = add(m[2], times(b, a[2], axes)) if len(axes) == 3 else m[2]
     return add(m[0], times(b, a[0], axes)), add(m[1], times(b, a[1], axes)), last
+
+
+@helper
+def solve(m: Matrix, v: Vector, axes: Axes) -> Vector:
+    """m⁻¹ v, for a symmetric m. In the plane, m[2][2] must be any positive number."""
+    adjugate = cross(m[1], m[2]), cross(m[2], m[0]), cross(m[0], m[1])
+    return times(apply(adjugate, v, axes), 1 / dot(m[0], adjugate[0], axes), axes)

@@ -8,25 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cellweave._runtime import helper, kernel, run_chunks
+from cellweave._runtime import kernel, run_chunks
 from cellweave.engine.arrays import Floats, Indices
 from cellweave.engine.graph import Beliefs
 from cellweave.engine.timeline import Timeline
-from cellweave.engine.vectors import (
-    ZERO,
-    Axes,
-    Matrix,
-    Vector,
-    add,
-    add_outer,
-    apply,
-    cross,
-    dot,
-    load,
-    store,
-    subtract,
-    times,
-)
+from cellweave.engine.vectors import ZERO, Axes, add, add_outer, dot, load, solve, store, subtract, times
 
 MEAN, SLOPE = range(2)
 # The trust in an imagined neighbour at rest. It outweighs a lone one that has strayed.
@@ -60,23 +46,15 @@ def read_flow(
     """`forecast` is each cell's expected velocity, and `variance` a typical step's squared length."""
     graph, axes, count = beliefs.graph, timeline.trees.trees.axes, len(timeline)
     steps = np.zeros((count, len(axes) + 2), np.float32)
-    _mean_steps(
-        graph.start, graph.measures["offset"], beliefs.link, beliefs.move, forecast, variance, axes, steps
-    )
+    links = graph.start, graph.measures["offset"], beliefs.link, beliefs.move
+    _mean_steps(*links, forecast, variance, axes, steps)
     others = timeline.among_others(steps)
+    usual = float(steps[:, -2].sum() / (steps[:, -1].sum() + 1e-9))
     # As if two more cells had stood still.
     drift = others[:, :-2] / (others[:, -1:] + 2)
     flow = Flow(drift, np.empty_like(drift), np.empty_like(drift), np.empty(count, np.float32))
-    usual = float(steps[:, -2].sum() / (steps[:, -1].sum() + 1e-9))
     run_chunks(_average, count, timeline.neighbours, weights, steps, usual, axes, *flow[1:], threads=threads)
     return flow
-
-
-@helper
-def _solve_symmetric(m: Matrix, v: Vector, axes: Axes) -> Vector:
-    """In the plane, m[2][2] must be any positive number."""
-    adjugate = cross(m[1], m[2]), cross(m[2], m[0]), cross(m[0], m[1])
-    return times(apply(adjugate, v, axes), 1 / dot(m[0], adjugate[0], axes), axes)
 
 
 @kernel
@@ -104,7 +82,7 @@ def _weigh(begin: int, end: int, points: Floats, axes: Axes, neighbours: Indices
             weights[MEAN, k] *= 1 / total
             side = subtract(load(points, near[k], axes), middle)
             spread = add_outer(spread, times(side, weights[MEAN, k], axes), side, axes)
-        towards = _solve_symmetric(spread, centre, axes)
+        towards = solve(spread, centre, axes)
         for k in range(count):
             side = subtract(load(points, near[k], axes), middle)
             weights[SLOPE, k] = -weights[MEAN, k] * dot(side, towards, axes)

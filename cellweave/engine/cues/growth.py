@@ -1,6 +1,7 @@
 """The traits of a time-lapse's cells: size, shape and brightness, which change as a cell grows."""
 
 import math
+from collections.abc import Collection
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from cellweave.engine.graph import Beliefs, Graph, Scores
 from cellweave.engine.timeline import Timeline
 
 # The priors of what else a trait's forecast follows. A bud, which is small, grows far faster than others.
-_HISTORY = {"trend": 0.5, "change": 0.0, "daughter": 0.0, "small": 0.0}
+_HISTORY = {"trend": 0.5, "change": 0.0, "small": 0.0}
 
 
 class GrowingTrait(Trait):
@@ -30,15 +31,11 @@ class GrowingTrait(Trait):
     def fit(self, graph: Graph, beliefs: Beliefs) -> None:
         change = self._targets(graph) - self.values.take(graph.source, axis=0)
         change, count = np.minimum(np.maximum(change, -1), 1).T * beliefs.move, len(self.values)
-        onward, last = (
-            np.column_stack([sum_by(end, row, count) for row in change])
-            for end in (graph.source, graph.target)
-        )
+        onward = np.column_stack([sum_by(graph.source, row, count) for row in change])
         # As if five more cells had not changed.
-        trend = (
-            self._timeline.among_others(onward) / (self._timeline.among_others(beliefs.moves) + 5)[:, None]
-        )
-        self.features |= {"trend": trend, "change": last, "daughter": beliefs.is_daughter[:, None]}
+        movers = self._timeline.among_others(beliefs.moves) + 5
+        self.features["trend"] = self._timeline.among_others(onward) / movers[:, None]
+        self.features["change"] = np.column_stack([sum_by(graph.target, row, count) for row in change])
         self._terms = self.student.terms(self.features, count)
         super().fit(graph, beliefs)
 
@@ -52,7 +49,7 @@ class GrowingTrait(Trait):
         return graph.measures["resized"] if follows else super()._wider(graph)
 
 
-def traits_of(timeline: Timeline) -> dict[str, tuple[Trait, Heredity]]:
+def traits_of(timeline: Timeline, without: Collection[str]) -> dict[str, Trait | Heredity]:
     """Those that every frame has, and that differ from cell to cell by more than an accident."""
     cells, measured = timeline.cells, {}
     if cells.size is not None and cells.size.any():
@@ -63,19 +60,17 @@ def traits_of(timeline: Timeline) -> dict[str, tuple[Trait, Heredity]]:
         measured["shape"] = _elongations(cells.feature("covariance")), 0.4
     if cells.has("brightness") and np.isfinite(brightness := cells.feature("brightness")).all():
         measured["brightness"] = _above_background(brightness.reshape(len(cells), -1)), 0.7
-    traits: dict[str, tuple[Trait, Heredity]] = {}
+    cues: dict[str, Trait | Heredity] = {}
     for name, (values, weight) in measured.items():
         # Rounding hides the last bits, which a change of unit alters.
         values = np.round((values - np.median(values, axis=0)) * 2**16).astype(np.float32, "C") / 2**16
         spread = 1.3 * math.sqrt(np.median(squared_length(values)) / values.shape[1] ** 1.3)
-        if spread > LEAST_SPREAD:
-            trait = GrowingTrait(timeline, name, values, spread, weight)
+        if spread > LEAST_SPREAD and name not in without:
+            cues[name] = trait = GrowingTrait(timeline, name, values, spread, weight)
             # Daughters share their mother's size, and take after her loosely in all else.
-            traits[name] = (
-                trait,
-                Heredity(trait, *((-0.55, 0.9, 0.25) if name == "size" else (0, 0.5, spread))),
-            )
-    return traits
+            prior = (-0.55, 0.9, 0.25) if name == "size" else (0, 0.5, spread)
+            cues[f"{name} heredity"] = Heredity(trait, *prior)
+    return cues
 
 
 def _elongations(covariance: Floats) -> Floats:

@@ -2,6 +2,8 @@
 
 import math
 
+import numpy as np
+
 from cellweave.engine.cues.trait import LEAST_SPREAD, Trait
 from cellweave.engine.graph import Beliefs, Graph, Scores
 from cellweave.engine.regression import Student
@@ -16,9 +18,8 @@ class Heredity:
     def __init__(self, trait: Trait, shift: float, slope: float, noise: float) -> None:
         """The daughters are first expected at `shift + slope * value`, give or take `noise`."""
         self._trait, (count, width), log_variance = trait, trait.values.shape, {"one": 2 * math.log(noise)}
-        self.mean = Student(
-            width, {"one": shift, "value": slope, "trend": 0.5, "change": 0.0}, log_variance, LEAST_SPREAD
-        )
+        mean = {"one": shift, "value": slope, "trend": 0.5, "change": 0.0}
+        self.mean = Student(width, mean, log_variance, LEAST_SPREAD)
         self.difference = Student(width, {}, log_variance, LEAST_SPREAD)
         self._terms = [student.terms(trait.features, count) for student in (self.mean, self.difference)]
 
@@ -30,14 +31,10 @@ class Heredity:
             self.difference.limit(_MOST_ASYMMETRY, _LEAST_TAILS)
 
     def score(self, graph: Graph) -> Scores:
-        mean, difference = (
-            student.log_density(terms, graph.mother, values) for student, terms, values in self._parts(graph)
-        )
-        return Scores(
-            division=self._trait.against_chance(
-                mean + difference - sum(map(self._trait.chance.take, graph.daughters))
-            )
-        )
+        score = -np.add(*map(self._trait.chance.take, graph.daughters))
+        for student, terms, values in self._parts(graph):
+            score += student.log_density(terms, graph.mother, values)
+        return Scores(division=self._trait.against_chance(score))
 
     def _parts(self, graph: Graph) -> zip:
         one, other = (self._trait.values.take(daughter, axis=0) for daughter in graph.daughters)

@@ -18,10 +18,10 @@ from cellweave.engine.timeline import Timeline
 SPREADING = 1.3
 # A less likely way of arriving is not followed.
 _WORTH_FOLLOWING = 0.01
-# A cell's heading and mobility are averages over about its last three steps.
+# A cell's mobility is an average over about its last three steps.
 _MEMORY = 0.65
 # The priors of the forecast. A feature at 0 counts only if the sequence shows that it should.
-_MEAN = {"drift": 1.0, "flow": 0.6, "slope": 0.0, "own": 0.1, "rush": 0.6, "inherited": 0.0, "heading": 0.0}
+_MEAN = {"drift": 1.0, "flow": 0.6, "slope": 0.0, "own": 0.1, "rush": 0.6, "inherited": 0.0}
 _LOG_VARIANCE = {"unrest": 0.3, "unlinked": 0.0, "speed": 0.2, "mobility": 0.0}
 
 
@@ -40,11 +40,10 @@ class Motion:
     are the messages that run along time. It reads the measure `offset`, which is a velocity.
     """
 
-    def __init__(self, timeline: Timeline, jumps: Jumps, features: Features, threads: int | None) -> None:
-        """The variance may also depend on the `features`, one row a cell."""
-        self.timeline, self.jumps, self._features, self._threads = timeline, jumps, features, threads
+    def __init__(self, timeline: Timeline, jumps: Jumps, threads: int | None) -> None:
+        self.timeline, self.jumps, self._threads = timeline, jumps, threads
         count, dimensions = timeline.points.shape
-        log_variance = {"one": 2 * math.log(jumps.step), **_LOG_VARIANCE, **dict.fromkeys(features, 0.0)}
+        log_variance = {"one": 2 * math.log(jumps.step), **_LOG_VARIANCE}
         self.student = Student(dimensions, _MEAN, log_variance, jumps.step / 10)
         self._typical, self._weights = dimensions * jumps.step**2, neighbour_weights(timeline, threads)
         self._everyone = np.arange(count, dtype=np.int32)
@@ -106,29 +105,29 @@ class Motion:
         (cell, link, _), count = self._arrivals, len(self._everyone)
         flow = read_flow(self.timeline, self._weights, beliefs, self.velocity, self._typical, self._threads)
         own = graph.measures["offset"] - flow.local.take(graph.source, axis=0)
-        steps = np.column_stack([own, np.log(0.3 + squared_length(own) * np.float32(1 / self._typical))])
-        past = remember(beliefs, steps * ((1 - _MEMORY) * beliefs.move[:, None]).astype(np.float32), _MEMORY)
-        moved = (beliefs.move.take(link) / beliefs.link.take(link)).astype(np.float32)[:, None]
-        # The last step, as a move and as a daughter, and those before it; all 0 for an arrival by no link.
-        last, inherited, earlier = np.zeros((3, len(cell), steps.shape[1]), np.float32)
-        steps = steps.take(link, axis=0)
-        last[count:], inherited[count:] = steps * moved, steps * (1 - moved)
-        earlier[count:] = past.take(graph.source.take(link), axis=0) * moved
-        around = {
-            "drift": flow.drift,
-            "flow": flow.local - flow.drift,
-            "slope": flow.slope,
-            "unrest": flow.unrest,
+        speed = np.log(0.3 + squared_length(own) * np.float32(1 / self._typical))
+        mobility = remember(beliefs, (1 - _MEMORY) * beliefs.move * speed, _MEMORY)
+        moved = (beliefs.move.take(link) / beliefs.link.take(link)).astype(np.float32)
+        # All are 0 for an arrival by no link.
+        last, inherited = np.zeros((2, len(cell), own.shape[1]), np.float32)
+        last_speed, earlier = np.zeros((2, len(cell)), np.float32)
+        own = own.take(link, axis=0)
+        last[count:], inherited[count:] = own * moved[:, None], own * (1 - moved[:, None])
+        last_speed[count:] = speed.take(link) * moved
+        earlier[count:] = mobility.take(graph.source.take(link)) * moved
+        # A step far beyond the usual is no noise, and so persists.
+        rush = last / (1 + 6 * np.exp(-last_speed))[:, None]
+        around = flow._asdict() | {"flow": flow.local - flow.drift}
+        features = {
+            "own": last,
+            "rush": rush,
+            "inherited": inherited,
+            "speed": last_speed,
+            "mobility": earlier,
         }
-        return {name: values.take(cell, axis=0) for name, values in {**around, **self._features}.items()} | {
-            "own": last[:, :-1],
-            # A step far beyond the usual is no noise, and so persists.
-            "rush": last[:, :-1] / (1 + 6 * np.exp(-last[:, -1:])),
-            "speed": last[:, -1],
-            "heading": earlier[:, :-1],
-            "mobility": earlier[:, -1],
-            "inherited": inherited[:, :-1],
-            "unlinked": np.arange(len(cell)) < count,
+        features["unlinked"] = np.arange(len(cell)) < count
+        return features | {
+            name: values.take(cell, axis=0) for name, values in around.items() if name != "local"
         }
 
     def _forecast(self) -> None:

@@ -16,7 +16,8 @@ class Skip:
 
     def fit(self, graph: Graph, beliefs: Beliefs) -> None:
         # The priors are worth 50 moves and 3 gaps. Past the caps, any end and start would be one cell.
-        gaps = np.bincount(_skipped(graph), beliefs.move, 2)
+        # Doubtful gaps count for less, or false ones would breed more.
+        gaps = np.bincount(_skipped(graph), beliefs.move**2, 2)
         self.missed = min(float(gaps[1] + 0.5) / (gaps.sum() + 50), 0.3)
         self.missed_again = min(float(gaps[2:].sum() + 1.2) / (gaps[1:].sum() + 3), 0.7)
 

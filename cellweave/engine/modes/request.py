@@ -11,12 +11,8 @@ from cellweave.engine.cues.outside import Outside
 from cellweave.engine.cues.trait import Trait
 from cellweave.engine.fit import Linker, choose, in_callers_rows
 from cellweave.engine.graph import Cue, Graph, Stack
-from cellweave.engine.links import Links, Match, Observer
+from cellweave.engine.links import Links, Match, Observer, ignore_stage
 from cellweave.engine.solve.constraints import Constraints
-
-
-def ignore_stage(name: str, counts: dict[str, float]) -> None:
-    """The observer of a caller who does not profile."""
 
 
 @dataclass(frozen=True)
@@ -59,9 +55,8 @@ class Request:
             return None
         order = cells.row.argsort()
         places = order[np.searchsorted(cells.row[order], self.candidates).clip(max=len(order) - 1)]
-        return np.unique(places[(cells.row[places] == self.candidates).all(axis=1)], axis=0).T.astype(
-            np.int32
-        )
+        present = (cells.row[places] == self.candidates).all(axis=1)
+        return np.unique(places[present], axis=0).T.astype(np.int32)
 
     def decide(self, graph: Graph, probability: Floats, scale: float = 1.0) -> Match:
         """The chosen links, in no order. `scale` multiplies their probabilities afterwards."""

@@ -1,12 +1,12 @@
 """A time-lapse, in which cells move on their own and divide. It is fitted a stretch of frames at a time."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from cellweave.engine.arrays import Floats, squared_length
+from cellweave.engine.arrays import Floats
 from cellweave.engine.cells import Cells
 from cellweave.engine.cues.axis import Axis
 from cellweave.engine.cues.daughters import Daughters
@@ -14,11 +14,11 @@ from cellweave.engine.cues.embedding import Embedding, Embeddings
 from cellweave.engine.cues.growth import traits_of
 from cellweave.engine.cues.motion import Motion
 from cellweave.engine.cues.overlap import Overlap
+from cellweave.engine.cues.trait import Trait
 from cellweave.engine.cues.triplet import Triplet
 from cellweave.engine.events.fates import Division, End, Start
 from cellweave.engine.events.skip import Skip
 from cellweave.engine.fit import Linker, fit
-from cellweave.engine.graph import Cue
 from cellweave.engine.links import Links, Match
 from cellweave.engine.modes.request import Request
 from cellweave.engine.propose.gaps import MOST_SKIPPED
@@ -26,7 +26,7 @@ from cellweave.engine.propose.motion import MotionProposer
 from cellweave.engine.propose.overlap import Overlaps, SharedPixels
 from cellweave.engine.propose.stage_jumps import Priors, find_jumps
 from cellweave.engine.regression import describe
-from cellweave.engine.timeline import build_timeline
+from cellweave.engine.timeline import Timeline, build_timeline
 
 # A stretch has enough frames to learn from, and few enough cells to bound the memory.
 _STRETCH_CELLS = 150_000
@@ -77,45 +77,16 @@ def _link_stretch(movie: Movie, index: list[int], request: Request) -> Match:
     jumps = find_jumps(timeline, movie.priors, request.threads)
     request.on_stage("jumps", {"jumps": int(jumps.jumped.sum())})
 
-    traits = {name: both for name, both in traits_of(timeline).items() if name not in request.without}
-    levels: dict[str, Any] = {name: trait.level for name, (trait, _) in traits.items()}
-    sized = {"size": levels["size"]} if "size" in levels else {}
-    levels |= {"odd size": levels["size"] ** 2 / 2} if sized else {}
-    gap = np.sqrt(squared_length(timeline.points.take(timeline.neighbours[:, 0], axis=0) - timeline.points))
-    crowding = {
-        "crowding": timeline.log_density - timeline.log_density.mean(),
-        "clearance": np.log(0.05 + gap.clip(max=10)),
-    }
-    motion = Motion(timeline, jumps, sized, request.threads)
-    axis = Axis(cells.feature("covariance")) if cells.has("covariance") else None
-    size = np.exp(traits["size"][0].values[:, 0]) if sized else None
-    daughters = Daughters(motion, size, axis.length / timeline.unit if axis else 0.0, sized)
-    cues: dict[str, Cue] = {}
-    for name, (trait, heredity) in traits.items():
-        cues |= {name: trait, f"{name} heredity": heredity}
-    cues |= {
-        "motion": motion,
-        "daughters": daughters,
-        "triplet": Triplet(timeline.neighbours),
-        "start": Start(motion, levels),
-        "end": End(motion, levels),
-        "division": Division(motion, levels | crowding),
-        "skip": Skip(),
-    }
-    if axis:
-        cues["axis"] = axis
+    cues = _cues_and_events(timeline, motion := Motion(timeline, jumps, request.threads), request.without)
     opening, shared = list(cues.values()), None
     if movie.overlaps:
         steps = zip(pairwise(index), jumps.jumped, strict=True)
-        shared = SharedPixels(
-            cells, [None if b > a + 1 or jumped else movie.overlaps[a] for (a, b), jumped in steps]
-        )
-        cues["overlap"] = Overlap()
+        known = [None if b > a + 1 or jumped else movie.overlaps[a] for (a, b), jumped in steps]
+        shared, cues["overlap"] = SharedPixels(cells, known), Overlap()
     if movie.embeddings:
-        cues["embedding"] = Embedding(
-            cells, movie.embeddings, [t for t, _ in traits.values()], _EMBEDDING_WEIGHT
-        )
-    propose = MotionProposer(motion, daughters, shared, request.given_links(cells), request.threads)
+        traits = [cue for cue in cues.values() if isinstance(cue, Trait)]
+        cues["embedding"] = Embedding(cells, movie.embeddings, traits, _EMBEDDING_WEIGHT)
+    propose = MotionProposer(motion, cues["daughters"], shared, request.given_links(cells), request.threads)
     beliefs = fit(request.adapt(Linker(propose, cues, opening, _PASSES), cells), request.on_stage)
 
     probability = beliefs.link.clip(1e-9, 1 - 1e-7)
@@ -124,6 +95,26 @@ def _link_stretch(movie: Movie, index: list[int], request: Request) -> Match:
     jumps_after = [index[t] for t in jumps.jumped.nonzero()[0]]
     found.parameters.update(cell_gap=timeline.unit, jumps_after=jumps_after, cues=describe(cues))
     return found
+
+
+def _cues_and_events(timeline: Timeline, motion: Motion, without: Collection[str]) -> dict[str, Any]:
+    """Those that have priors, and so can open the fitting."""
+    cues: dict[str, Any] = traits_of(timeline, without)
+    # What a cell's fate may depend on.
+    looks = {name: cue.level for name, cue in cues.items() if isinstance(cue, Trait)}
+    looks |= {"odd size": looks["size"] ** 2 / 2} if "size" in looks else {}
+    if timeline.cells.has("covariance"):
+        cues["axis"] = Axis(timeline.cells.feature("covariance"))
+    length = cues["axis"].length / timeline.unit if "axis" in cues else 0.0
+    return cues | {
+        "motion": motion,
+        "daughters": Daughters(motion, cues.get("size"), length),
+        "triplet": Triplet(timeline.neighbours),
+        "start": Start(motion, looks),
+        "end": End(motion, looks),
+        "division": Division(motion, looks | timeline.crowding),
+        "skip": Skip(),
+    }
 
 
 def _stretches(counts: np.ndarray) -> list[range]:

@@ -64,7 +64,7 @@ def test_a_memory_fades_along_the_moves(beliefs):
     graph, slow = beliefs.graph, np.zeros(120)
     for cell in range(120):
         slow[cell] = (beliefs.link + 0.7 * beliefs.move * slow[graph.source])[graph.target == cell].sum()
-    np.testing.assert_allclose(remember(beliefs, beliefs.link[:, None], 0.7)[:, 0], slow, atol=1e-5)
+    np.testing.assert_allclose(remember(beliefs, beliefs.link, 0.7), slow, atol=1e-5)
 
 
 def test_arrivals_are_paired_with_their_cells_links(beliefs):

@@ -1,0 +1,102 @@
+"""What each cue and special path of the time-lapse earns: the errors with that one thing left out."""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, nullcontext
+from functools import cache
+from unittest.mock import patch
+
+import numpy as np
+
+from bench.harness import Rows, count_errors, real_timelapse
+from bench.timelapse_cases import jostling_points, sliding_colony
+from cellweave import link_timelapse
+from cellweave.engine import Scores
+from cellweave.engine.cues import axis, daughters, growth, heredity, motion, overlap, trait, triplet
+from cellweave.engine.events import fates
+from cellweave.engine.modes import timelapse
+from cellweave.engine.propose import motion as proposer
+from cellweave.engine.propose import stage_jumps
+from cellweave.engine.regression import STIFFNESS, Linear
+
+REAL = "epidermis:1 migration:8 ipsc:4 c2c12:10 ecoli:2 yeast:6 listeria:2 worm:6 ascidian:8".split()
+
+
+@cache
+def load(case: str) -> tuple:
+    """Masks where there are any."""
+    if case == "sliding band":
+        return sliding_colony()
+    cells, masks, truth = real_timelapse(case)
+    return cells if masks is None else masks, truth
+
+
+def silent(cue: type) -> AbstractContextManager:
+    return patch.object(cue, "score", lambda *_: Scores())
+
+
+def without_trait(name: str) -> AbstractContextManager:
+    return patch.object(timelapse, "traits_of", lambda timeline, _: growth.traits_of(timeline, [name]))
+
+
+def without_features(*names: str) -> AbstractContextManager:
+    """Hold these weights at 0 in every regression."""
+    build = Linear.__init__
+
+    def held(self: Linear, *arguments) -> None:
+        build(self, *arguments)
+        left_out = np.isin(self.names, names)
+        self.coefficients[:, left_out], self.coefficients[STIFFNESS, left_out] = 0, 1e12
+
+    return patch.object(Linear, "__init__", held)
+
+
+def variants() -> Iterator[tuple[str, AbstractContextManager]]:
+    yield "Nothing", nullcontext()
+    yield "Triplets", silent(triplet.Triplet)
+    yield "The broad opening", patch.object(motion.Motion, "_opening_variance", lambda own: 0 * own._everyone)
+    yield "Neighbours' flow", without_features("flow", "slope", "unrest")
+    yield "A cell's own past", without_features("own", "rush", "inherited", "speed", "mobility", "unlinked")
+    yield "Where daughters appear", silent(daughters.Daughters)
+    yield "Size", without_trait("size")
+    yield "Shape", without_trait("shape")
+    yield "Heredity", silent(heredity.Heredity)
+    yield "Growth: trend, last change, buds", without_features("trend", "change", "small")
+    yield "Outliers in traits", patch.object(trait, "OUTLIERS", 0.0)
+    yield "Axis", silent(axis.Axis)
+    yield "Overlap", silent(overlap.Overlap)
+    yield "Borders", without_features("outside")
+    yield "Age", without_features("daughter", "young")
+    yield "Fates by frame and crowding", without_features("frequency", "crowding", "clearance")
+    yield "Scepticism of doubtful events", patch.object(fates, "_SCEPTICISM", 1.0)
+    yield "The cap on unequal daughters", patch.multiple(heredity, _MOST_ASYMMETRY=9.0, _LEAST_TAILS=0.0)
+    yield "Stage jumps", patch.object(stage_jumps, "_POOR_FIT", -np.inf)
+    yield "Turned frames", patch.object(stage_jumps, "_matched", lambda *_: None)
+    yield "Proposing anew", patch.object(proposer, "_SAME_PLACE", np.inf)
+
+
+def errors() -> Rows:
+    for name, left_out in variants():
+        with left_out:
+            cases = {case: load(case) for case in [*REAL, "sliding band"]}
+            counts = {
+                case: count_errors(link_timelapse(cells).links, truth)
+                for case, (cells, truth) in cases.items()
+            }
+        yield {"Left out": name} | counts
+
+
+def columns() -> Rows:
+    """Errors among 300 jostling points in 10 frames, summed over three seeds."""
+    for step in (0.15, 0.3):
+        cases = [jostling_points(step, seed) for seed in range(3)]
+        row = {"Step, in spacings": step}
+        for name, cues in (
+            ("No column", []),
+            ("A marker", ["marker"]),
+            ("Six classes", ["kind"]),
+            ("Noise", ["noise"]),
+        ):
+            row[name] = sum(
+                count_errors(link_timelapse(cells, cues=cues).links, truth) for cells, truth in cases
+            )
+        yield row
