@@ -6,6 +6,7 @@ import numpy as np
 
 from cellweave._runtime import helper, kernel
 from cellweave.engine.arrays import Floats, Indices
+from cellweave.engine.cues.motion import Motion
 from cellweave.engine.graph import Beliefs, Graph, Scores
 from cellweave.engine.solve.messages import TRIANGLES, Triplets, side_fit
 
@@ -24,21 +25,24 @@ class Triplet:
     no better than any two cells. Until it is fitted, it expects rigid motion to a third of a unit.
     """
 
-    def __init__(self, neighbours: Indices) -> None:
-        self._neighbours = neighbours
+    def __init__(self, neighbours: Indices, motion: Motion | None = None) -> None:
+        self._neighbours, self._motion = neighbours, motion
         self.tolerance, self.usual, self.weight = 0.08, 0.3, _MOST_WEIGHT
 
     def fit(self, graph: Graph, beliefs: Beliefs) -> None:
-        arguments = graph.start, self._neighbours, graph.measures["offset"], beliefs.move
+        arguments = graph.start, self._neighbours, self._offsets(graph), beliefs.move
         self.tolerance, self.usual, chance = _compare_sides(*arguments, np.empty((2, _SIDES)))
         weight = min(4 * (1 - chance / self.usual), _MOST_WEIGHT)
         self.weight = weight if weight > _LEAST_WEIGHT else 0.0
 
     def score(self, graph: Graph) -> Scores:
-        factors = Triplets(
-            self._neighbours, graph.measures["offset"], self.tolerance, self.usual, self.weight
-        )
+        factors = Triplets(self._neighbours, self._offsets(graph), self.tolerance, self.usual, self.weight)
         return Scores(triplets=factors)
+
+    def _offsets(self, graph: Graph) -> Floats:
+        """A forecast of motion has heard the neighbours already, so half of it is taken out."""
+        forecast = self._motion.velocity.take(graph.source, axis=0) if self._motion else 0
+        return graph.measures["offset"] - forecast / 2
 
 
 @helper

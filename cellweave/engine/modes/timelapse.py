@@ -109,7 +109,7 @@ def _cues_and_events(timeline: Timeline, motion: Motion, without: Collection[str
     return cues | {
         "motion": motion,
         "daughters": Daughters(motion, cues.get("size"), length),
-        "triplet": Triplet(timeline.neighbours),
+        "triplet": Triplet(timeline.neighbours, motion),
         "start": Start(motion, looks),
         "end": End(motion, looks),
         "division": Division(motion, looks | timeline.crowding),

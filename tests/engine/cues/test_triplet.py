@@ -2,8 +2,10 @@ import numpy as np
 import pytest
 from timelapses import engine_errors
 
+from bench.harness import count_errors, real_timelapse
 from bench.timelapse_cases import sliding_colony
-from cellweave.engine import Beliefs, Graph
+from cellweave import link_timelapse
+from cellweave.engine import Beliefs, Graph, Scores
 from cellweave.engine.cues.triplet import Triplet
 from cellweave.engine.graph import Stack
 
@@ -12,6 +14,13 @@ from cellweave.engine.graph import Stack
 def test_a_sliding_band_needs_triplets(slide, seed):
     cells, truth = sliding_colony(slide, seed)
     assert engine_errors(cells, truth) < 0.2 * engine_errors(cells, truth, without=["triplet"])
+
+
+def test_real_rods_need_triplets(shared, monkeypatch):
+    _, masks, truth = real_timelapse("ecoli:2")
+    errors = count_errors(link_timelapse(masks).links, truth)
+    monkeypatch.setattr(Triplet, "score", lambda *_: Scores())
+    assert count_errors(link_timelapse(masks).links, truth) > 1.1 * errors
 
 
 def fitted(offset):
