@@ -102,7 +102,7 @@ def spacing(points: np.ndarray) -> float:
     return float(np.median(KDTree(points).query(points[:: len(points) // 5000 + 1], [2])[0]))
 
 
-def _turn(rng: np.random.Generator, dimensions: int = 2) -> np.ndarray:
+def any_turn(rng: np.random.Generator, dimensions: int = 2) -> np.ndarray:
     return np.linalg.qr(rng.normal(size=(dimensions, dimensions)))[0]
 
 
@@ -126,7 +126,7 @@ def tumour(count: int = 13_000, seed: int = 0, turned: bool = False) -> Case:
     second += rng.normal(0, spacing(first) / 8, first.shape)
     waves = np.exp(1j * rng.uniform(0, 2 * np.pi, 4)) * 2 * np.pi / rng.uniform(50, 120, 4)
     second += np.sin(second @ [waves.real, waves.imag] + rng.uniform(0, 7, 4)) @ rng.normal(0, 0.2, (4, 2))
-    second = second @ _turn(rng) if turned else second + rng.uniform(-3, 3, 2)
+    second = second @ any_turn(rng) if turned else second + rng.uniform(-3, 3, 2)
     size = rng.lognormal(0, 0.3, count)
     later = np.where(new, rng.permutation(size), size) * rng.lognormal(0, 0.3, count)
     names = np.arange(count)
@@ -147,7 +147,7 @@ def shell(seed: int, unrelated: bool = False, count: int = 600) -> Case:
 
     first, names = dome(), np.arange(count)
     second = dome() if unrelated else first + rng.normal(0, 0.06, first.shape)
-    return from_points(Cells(first), Cells(second @ _turn(rng, 3)), names, names + count * unrelated)
+    return from_points(Cells(first), Cells(second @ any_turn(rng, 3)), names, names + count * unrelated)
 
 
 def rescaled(seed: int, scale: Any, found: float = 0.5) -> Case:
@@ -155,7 +155,7 @@ def rescaled(seed: int, scale: Any, found: float = 0.5) -> Case:
     rng, dimensions = np.random.default_rng(seed), len(scale)
     points = rng.uniform(0, 1000 ** (1 / dimensions), (1000, dimensions))
     kept, turn = np.flatnonzero(rng.random(1000) < found), np.eye(dimensions)
-    turn[-2:, -2:] = _turn(rng)
+    turn[-2:, -2:] = any_turn(rng)
     target = (points + rng.normal(0, 0.04, points.shape)) @ turn * scale
     return from_points(Cells(points[kept]), Cells(target), kept, np.arange(1000))
 
@@ -164,7 +164,7 @@ def clusters(seed: int) -> Case:
     """Islands of 40 cells, far apart."""
     rng, names = np.random.default_rng(seed), np.arange(2400)
     points = np.repeat(rng.random((60, 2)), 40, axis=0) + rng.normal(0, 0.002, (2400, 2))
-    moved = (points + rng.normal(0, 0.00004, points.shape)) @ _turn(rng)
+    moved = (points + rng.normal(0, 0.00004, points.shape)) @ any_turn(rng)
     return from_points(Cells(points), Cells(moved), names, names)
 
 

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from bench import section_peers as peers
+from bench import section_sets as sets
 from bench.harness import Rows, case_maker, peak_memory, timed, warm_time
 from cellweave import link_sections
 from cellweave.engine import Cells, match
@@ -159,6 +160,48 @@ def real() -> Rows:
 
         found = cases.score(truth, link_table(cells, link))
         yield {"Linker": name, "ms a pair": np.mean(times) * 1e3, "F1": score(found["f1"])}
+
+
+def _trackpy_seconds(case: sets.Case) -> float | None:
+    """None if it gives up on a subnet."""
+    from trackpy import SubnetOversizeException
+
+    call = partial(peers.trackpy_links, case.source, case.target, 0.7 * sets.spacing(case.source.points))
+    with suppress(SubnetOversizeException):
+        return warm_time(call, budget=0.3)[0]
+    return None
+
+
+def hard() -> Rows:
+    """The median pair of each set. trackpy solves few of them, and is only the yardstick."""
+    names = "given", "dirty", "thick", "thick, ragged", "cones", "fish", "tumour"
+    for name in names:
+        cases = sets.cases(name)
+        times = [(warm_time(case.match, budget=0.3)[0], _trackpy_seconds(case)) for case in cases]
+        own, other = np.median([pair for pair in times if pair[1]], axis=0)
+        row = {"Pair": f"`{name}`", "Cells": len(cases[0].source), "ms": own * 1e3, "trackpy, ms": other * 1e3}
+        yield row | {"Times as fast": other / own}
+
+
+def tumour() -> Rows:
+    """The cost a cell, on one thread."""
+    for cells in (10**4, 10**5, 10**6):
+        case = sets.tumour(cells)
+        call = partial(case.match, threads=1)
+        seconds, found = timed(call) if cells == 10**6 else warm_time(call, budget=0.5)
+        counts = case.count(found.source, found.target)
+        yield {"Cells": cells, "µs a cell": seconds / cells * 1e6, "F1": f"{sets.f1(counts):.3f}"}
+
+
+def stacks() -> Rows:
+    """What bridging adds to the pairs of a stack."""
+    made = {name: case_maker("section_cases").make(name, SEEDS[0])[0] for name in ("given", "dirty")}
+    made["thick"] = simulate_tissue(1000, 9, thickness=THICK, turn=True, warp=0.5).cells
+    made |= {name: sets.real_tables(name)[0] for name in ("cones", "cellreg")}
+    for name, cells in made.items():
+        runs = pd.DataFrame([link_sections(cells).run["timings"] for _ in range(3)]).min() * 1e3
+        row = {"Stack": f"`{name}`", "Pairs, ms": runs.link, "Bridges, ms": runs.bridge}
+        yield row | {"Together, over the pairs": 1 + runs.bridge / runs.link}
 
 
 def _stage_times(source: Cells, target: Cells) -> Row:

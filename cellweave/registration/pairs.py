@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cellweave.registration.colours import Details, shared_colours
+from cellweave.registration.interior import only_outlines_match
 from cellweave.registration.pose import search, significance
 from cellweave.registration.pyramid import Pyramid, level_under
 from cellweave.registration.refine import refine, weigh
@@ -34,6 +35,12 @@ class Pose(NamedTuple):
     @property
     def convincing(self) -> bool:
         return self.significance > self.needed
+
+    def looked_into(self) -> "Pose":
+        """The pose, unconvincing if it lays two different objects with one outline on one another."""
+        level = levels(self.warp.shape)[:2][-1]
+        hollow = self.convincing and only_outlines_match(self.target(level), self.moving, self.warp, level)
+        return self._replace(needed=np.inf) if hollow else self
 
 
 def _coarsest(shape: tuple[int, ...]) -> int:
@@ -90,9 +97,13 @@ def find_pose(start: Warp, targets: Sequence[Details], channels: Sequence[Pyrami
             if pose.significance > to_beat or (pose.convincing and not best.convincing):
                 best, to_beat = pose, pose.significance
         if best.convincing and best.significance > min(_BEYOND_DOUBT, _NEARLY * usual):
-            return best
+            return best.looked_into()
     # After frames that matched very well, a bare pass is more likely a stranger of the same shape.
-    return best._replace(needed=_BEYOND_DOUBT) if 2.5 * best.significance < usual < np.inf else best
+    return (
+        best._replace(needed=_BEYOND_DOUBT)
+        if 2.5 * best.significance < usual < np.inf
+        else best.looked_into()
+    )
 
 
 def descend(warp: Warp, targets: Callable[[int], list[np.ndarray]], moving: Pyramid) -> tuple[Warp, int]:

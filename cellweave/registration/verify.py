@@ -21,7 +21,7 @@ class Verifier:
         """Whether the images match beyond chance, and near to where `transform` puts them."""
         shape = self._last.shape
         moved = Pyramid(transform.apply_to_image(near_mask(picture), shape, fill=np.nan))
-        pose = judge(Warp.affine(shape, np.eye(2, 3)), [self._last.detail], [moved])
+        pose = judge(Warp.affine(shape, np.eye(2, 3)), [self._last.detail], [moved]).looked_into()
         shown = np.argwhere(np.isfinite(self._last.image(0)[::8, ::8])) * 8
         if not pose.convincing or np.median(
             np.hypot(*(pose.warp.transform()(shown) - shown).T)

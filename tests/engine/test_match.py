@@ -180,3 +180,38 @@ def test_sections_at_different_magnifications(scale):
     found = match(source, Cells(target.points * scale, target.size * scale**2))
     assert len(link_set(found) ^ set(truth)) < 5
     assert found.parameters["magnification"] == pytest.approx(scale, rel=0.1)
+
+
+@pytest.mark.parametrize("scale", [0.25, 1.0, 1.4, 4.0])
+def test_the_scale_is_found_when_one_image_shows_twice_as_many_cells(scale):
+    points = scattered(800)
+    found = match(Cells(points[:400]), Cells((points + scattered(800, 1) / 400) @ TURN * scale))
+    assert f1(found, {(i, i) for i in range(400)}) > 0.98
+    assert found.parameters.get("magnification", 1) == pytest.approx(scale, rel=0.05)
+
+
+def test_an_unknown_z_scale_is_found():
+    points, turn = scattered(400, dimensions=3), np.diag([0.4, 1, 1])
+    turn[1:, 1:] = TURN
+    found = match(Cells(points), Cells((points + scattered(400, 1, 3) / 200) @ turn))
+    assert f1(found, {(i, i) for i in range(400)}) > 0.98
+    assert found.parameters["z_stretch"] == pytest.approx(0.4, rel=0.25)
+
+
+def test_a_cell_whose_volume_jumps_fourfold_is_still_that_cell():
+    rng, points = np.random.default_rng(0), scattered(300, dimensions=3)
+    size = rng.lognormal(0, 0.15, 300)
+    later = size * rng.lognormal(0, 0.02, 300) * np.where(np.arange(300) < 5, 4, 1)
+    found = match(Cells(points, size), Cells(points + rng.normal(0, 0.006, points.shape), later))
+    assert link_set(found) == {(i, i) for i in range(300)}
+
+
+def test_a_rough_prior_is_corrected_as_a_whole():
+    rng, points = np.random.default_rng(0), lattice(10) + 0.4 * scattered(100)
+    bent = points + 0.02 * (points - 5) ** 2 + rng.normal(0, 0.18, points.shape)
+    found = match(Cells(points), Cells(bent), prior=points)
+    assert f1(found, {(i, i) for i in range(100)}) > 0.9
+
+
+def test_a_prior_does_not_link_unrelated_sections():
+    assert len(match(Cells(scattered(500)), Cells(scattered(500, 1)), prior=scattered(500)).source) == 0

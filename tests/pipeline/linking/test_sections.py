@@ -7,6 +7,7 @@ import pytest
 
 from cellweave import evaluate, link_sections
 from cellweave.cli import main
+from cellweave.cli.summary import summary
 from cellweave.evaluation.tissue import simulate_tissue
 
 
@@ -66,3 +67,43 @@ def test_the_command_on_the_real_files(shared, cases, tmp_path, capsys, pattern)
         == capsys.readouterr().out.count("% linked")
         == 8
     )
+
+
+def stack_of(places, areas, rng):
+    """Each row of `areas` is a section, in which a cell with no area is not seen. Labels name the cells."""
+    tables = [
+        pd.DataFrame(places + rng.normal(0, 0.5, places.shape), columns=["y", "x"]).assign(
+            frame=frame, label=np.arange(len(places)) + 1, area=area
+        )[area > 0]
+        for frame, area in enumerate(areas)
+    ]
+    return pd.concat(tables)
+
+
+def test_a_cell_seen_in_half_of_the_images_keeps_one_track():
+    rng = np.random.default_rng(0)
+    areas = rng.lognormal(4, 0.3, 300) * rng.lognormal(0, 0.1, (8, 300)) * (rng.random((8, 300)) < 0.5)
+    tracks = link_sections(stack_of(rng.uniform(0, 500, (300, 2)), areas, rng))
+    assert len(tracks.tracks) <= 315
+    assert (tracks.links.source_label == tracks.links.target_label).mean() > 0.97
+
+
+def test_sections_whose_outlines_are_all_smaller_cut_no_tracks():
+    rng = np.random.default_rng(0)
+    areas = rng.lognormal(4, 0.3, 300) * rng.lognormal(0, 0.1, (10, 300))
+    areas *= np.array([1, 1, 1, 0.8, 0.5, 0.5, 0.8, 1, 1, 1])[:, None]
+    assert len(link_sections(stack_of(rng.uniform(0, 500, (300, 2)), areas, rng)).tracks) <= 303
+
+
+def test_stacked_nuclei_are_parted_among_others_that_go_on():
+    rng = np.random.default_rng(0)
+    areas = np.tile(rng.lognormal(4, 0.2, 300), (16, 1))
+    areas[:, :40] *= 1 - np.tile(np.linspace(-1, 1, 17)[1::2], 2)[:, None] ** 2
+    assert len(link_sections(stack_of(rng.uniform(0, 500, (300, 2)), areas, rng)).tracks) == 340
+
+
+def test_an_ambiguous_pair_is_named_and_joins_no_cells():
+    rng = np.random.default_rng(0)
+    tracks = link_sections(stack_of(np.mgrid[:15, :15].reshape(2, -1).T * 20.0, np.ones((2, 225)), rng))
+    assert len(tracks.tracks) == 450
+    assert "from frame 0 to frame 1 are ambiguous" in summary(tracks)

@@ -50,17 +50,21 @@ def likely_stretches(source: Cells, target: Cells, pair: Pair, threads: int | No
         sizes = [(12, 100), (8, 600)] if number else [(16, 200), (24, 1200)]
         seeds = (congruent(trial, SHARP, *in_the_middle(trial, *size), _ZOOM) for size in sizes)
         if (found := align(trial, ((SHARP, some) for some in seeds), threads)).anchors:
-            yield stretch * [[scale_of(found)], [1.0]]
+            yield np.array([stretch[0] * scale_of(found), stretch[1]])
     # Thick sections need the whole search.
     if abs(math.log((stretch := by_spacing(0, 1.0))[0, 0])) > _ALIKE:
         yield stretch
 
 
-def scale_of(alignment: Alignment) -> float:
-    """How much its maps typically enlarge a length."""
-    anchors = alignment.anchored()
-    volumes = np.sort(np.abs(np.linalg.det(alignment.maps.jacobian[anchors[sample(len(anchors), 64)]])))
-    return float(volumes[len(volumes) // 2]) ** (1 / len(alignment.pair.shift)) if len(anchors) else 1.0
+def scale_of(alignment: Alignment) -> Floats:
+    """How much its maps typically enlarge each of the source's axes. Those of y and x are one."""
+    anchors, dimensions = alignment.anchored(), len(alignment.pair.shift)
+    if not len(anchors):
+        return np.ones(dimensions)
+    maps = alignment.maps.jacobian[anchors[sample(len(anchors), 32)]]
+    lengths = np.sort(np.einsum("nij,nij->nj", maps, maps), axis=0)[len(maps) // 2] ** 0.5
+    lengths[-2:] = math.sqrt(lengths[-2] * lengths[-1])
+    return lengths
 
 
 def describe_scale(scale: Floats) -> dict[str, float]:

@@ -1,0 +1,89 @@
+"""Serial sections: what is linked in orderly tissue, in unrelated tissue and in real sets, and how surely."""
+
+import numpy as np
+import pandas as pd
+from scipy.optimize import linear_sum_assignment
+from scipy.spatial.distance import cdist
+
+from bench import section_sets as sets
+from bench.harness import Rows
+from bench.section_peers import cpd, icp
+from bench.sections import score
+from cellweave import link_sections
+from cellweave.engine import Match
+
+BANDS = {"p < .9": (0.0, 0.9), ".9 to .99": (0.9, 0.99), "p ≥ .99": (0.99, 1.1)}
+
+
+def _counts(case: sets.Case, found: Match, low: float = 0.0, high: float = 1.1) -> np.ndarray:
+    rows = (found.probability >= low) & (found.probability < high)
+    return case.count(found.source[rows], found.target[rows])
+
+
+def orderly() -> Rows:
+    """Eight seeds of each simulation."""
+    for name in sets.UNRELATED:
+        shares = [len(case.match().source) / len(case.source) for case in sets.cases(name, related=False)]
+        lowest = min(sets.f1(_counts(case, case.match())) for case in sets.cases(name))
+        yield {
+            "Tissue": f"`{name}`",
+            "The same cells, lowest F1": score(lowest),
+            "Unrelated, most cells linked": f"{max(shares):.1%}",
+        }
+
+
+def calibration() -> Rows:
+    for name in ("given", "torn", "dirty", "no sizes", "cones", "cellreg", "embryos", "thick"):
+        results = [(case, case.match()) for case in sets.cases(name)]
+        row = {"Set": f"`{name}`", "F1": score(sets.f1(sum(_counts(*result) for result in results)))}
+        for band, limits in BANDS.items():
+            right, wrong, _ = sum(_counts(*result, *limits) for result in results)
+            row[band] = f"{right / (right + wrong):.3f} of {right + wrong:,}" if right + wrong else None
+        yield row
+
+
+def _assigned(case: sets.Case, moved: np.ndarray, radius: float) -> np.ndarray:
+    cost = np.minimum(cdist(moved, case.target.points, "sqeuclidean"), radius**2)
+    source, target = linear_sum_assignment(cost)
+    near = cost[source, target] < radius**2
+    return case.count(source[near], target[near])
+
+
+def registrations() -> Rows:
+    """A registration followed by an assignment, at the settings and the radius that score best."""
+    methods = {
+        "cellreg": ("ICP", [icp]),
+        "embryos": ("CPD", [cpd(width, stiffness) for width in (1, 2, 4) for stiffness in (0.5, 2, 8, 32, 128)]),
+    }
+    for name, (peer, settings) in methods.items():
+        cases, scores = sets.cases(name), []
+        for register in settings:
+            moved = [register(c.source.points if c.prior is None else c.prior, c.target.points) for c in cases]
+            for radius in np.array([0.3, 0.4, 0.5, 0.7, 1, 2, 9]) * sets.spacing(cases[0].target.points):
+                scores.append(sets.f1(sum(_assigned(*pair, radius) for pair in zip(cases, moved, strict=True))))
+        ours = sets.f1(sum(_counts(case, case.match()) for case in cases))
+        yield {"Set": f"`{name}`", "Cellweave": score(ours), "Peer": peer, "Its F1": score(max(scores))}
+
+
+def half_seen(seed: int) -> pd.DataFrame:
+    """300 cells, each seen in half of eight turned images. Labels name the cells."""
+    rng, tables = np.random.default_rng(seed), []
+    places, area = rng.uniform(0, 500, (300, 2)), rng.lognormal(4, 0.3, 300)
+    for frame in range(8):
+        y, x = ((places + rng.normal(0, 1, places.shape)) @ sets.any_turn(rng)).T
+        table = {"frame": frame, "label": np.arange(300) + 1, "y": y, "x": x, "area": area * rng.lognormal(0, 0.1, 300)}
+        tables.append(pd.DataFrame(table)[rng.random(300) < 0.5])
+    return pd.concat(tables)
+
+
+def identity() -> Rows:
+    for seed in range(4):
+        cells = half_seen(seed)
+        tracks = link_sections(cells)
+        yield {
+            "Seed": seed,
+            "Cells seen": cells.label.nunique(),
+            "Tracks": len(tracks.tracks),
+            "Links": len(tracks.links),
+            "Wrong links": int((tracks.links.source_label != tracks.links.target_label).sum()),
+        }
