@@ -53,14 +53,21 @@ def registrations() -> Rows:
     """A registration followed by an assignment, at the settings and the radius that score best."""
     methods = {
         "cellreg": ("ICP", [icp]),
-        "embryos": ("CPD", [cpd(width, stiffness) for width in (1, 2, 4) for stiffness in (0.5, 2, 8, 32, 128)]),
+        "embryos": (
+            "CPD",
+            [cpd(width, stiffness) for width in (1, 2, 4) for stiffness in (0.5, 2, 8, 32, 128)],
+        ),
     }
     for name, (peer, settings) in methods.items():
         cases, scores = sets.cases(name), []
         for register in settings:
-            moved = [register(c.source.points if c.prior is None else c.prior, c.target.points) for c in cases]
+            moved = [
+                register(c.source.points if c.prior is None else c.prior, c.target.points) for c in cases
+            ]
             for radius in np.array([0.3, 0.4, 0.5, 0.7, 1, 2, 9]) * sets.spacing(cases[0].target.points):
-                scores.append(sets.f1(sum(_assigned(*pair, radius) for pair in zip(cases, moved, strict=True))))
+                scores.append(
+                    sets.f1(sum(_assigned(*pair, radius) for pair in zip(cases, moved, strict=True)))
+                )
         ours = sets.f1(sum(_counts(case, case.match()) for case in cases))
         yield {"Set": f"`{name}`", "Cellweave": score(ours), "Peer": peer, "Its F1": score(max(scores))}
 
@@ -71,7 +78,13 @@ def half_seen(seed: int) -> pd.DataFrame:
     places, area = rng.uniform(0, 500, (300, 2)), rng.lognormal(4, 0.3, 300)
     for frame in range(8):
         y, x = ((places + rng.normal(0, 1, places.shape)) @ sets.any_turn(rng)).T
-        table = {"frame": frame, "label": np.arange(300) + 1, "y": y, "x": x, "area": area * rng.lognormal(0, 0.1, 300)}
+        table = {
+            "frame": frame,
+            "label": np.arange(300) + 1,
+            "y": y,
+            "x": x,
+            "area": area * rng.lognormal(0, 0.1, 300),
+        }
         tables.append(pd.DataFrame(table)[rng.random(300) < 0.5])
     return pd.concat(tables)
 

@@ -179,7 +179,12 @@ def hard() -> Rows:
         cases = sets.cases(name)
         times = [(warm_time(case.match, budget=0.3)[0], _trackpy_seconds(case)) for case in cases]
         own, other = np.median([pair for pair in times if pair[1]], axis=0)
-        row = {"Pair": f"`{name}`", "Cells": len(cases[0].source), "ms": own * 1e3, "trackpy, ms": other * 1e3}
+        row = {
+            "Pair": f"`{name}`",
+            "Cells": len(cases[0].source),
+            "ms": own * 1e3,
+            "trackpy, ms": other * 1e3,
+        }
         yield row | {"Times as fast": other / own}
 
 

@@ -38,7 +38,7 @@ class Contest(NamedTuple):
     @property
     def is_decisive(self) -> bool:
         """No unrelated pair of any tissue in the benchmarks comes near this."""
-        return self.own > 4 * self.decoy + 3 * _LUCK and self.chance < ORDERLY
+        return self.own > 4 * self.decoy + 3 * _LUCK
 
     @property
     def confidence(self) -> float:

@@ -5,12 +5,13 @@ import numpy as np
 from cellweave.engine.arrays import Indices
 from cellweave.engine.propose.alignment.chance import PILOT, contest
 from cellweave.engine.propose.alignment.model import LOOSE, refit
+from cellweave.engine.propose.alignment.neighbourhoods import neighbourhoods
 from cellweave.engine.propose.alignment.orphans import spread
 from cellweave.engine.propose.alignment.pair import Pair
 from cellweave.engine.propose.alignment.seeds import Constellations, carried_to
 from cellweave.engine.propose.alignment.state import Alignment
 from cellweave.engine.propose.alignment.triangles import congruent
-from cellweave.engine.tree import build_tree, neighbours
+from cellweave.engine.tree import build_tree
 
 # So many links fix the maps by themselves.
 _FEWEST_LINKS = 12
@@ -33,7 +34,7 @@ def align_by_links(pair: Pair, links: Indices, threads: int | None) -> Alignment
     if not _FEWEST_LINKS <= len(links) < _EASY * min(len(pair.source.radius), len(pair.target.radius)):
         return None
     tree = build_tree(pair.source.tree.points[links[:, 0]])
-    (source, target), around = links[tree.row].T, neighbours(tree, 5, threads=threads).cell
+    (source, target), around = links[tree.row].T, neighbourhoods(tree, 5, threads).cell
     before, after = (p[around] - p[:, None] for p in (tree.points, pair.target.tree.points[target]))
     moments = before.mT @ before
     ridge = (1e-6 * np.einsum("nii->n", moments) + 1e-30)[:, None, None] * np.eye(len(pair.shift))

@@ -9,7 +9,7 @@ import numpy as np
 from cellweave._runtime import kernel, thread_map
 from cellweave.engine.arrays import Floats, Indices, sample, squared_length
 from cellweave.engine.propose.alignment.chance import ORDERLY
-from cellweave.engine.propose.alignment.model import Model, Shortlists, ratio_in, refit
+from cellweave.engine.propose.alignment.model import RATIO, Model, Shortlists, ratio_in, refit
 from cellweave.engine.propose.alignment.pair import NEIGHBOURS, Pair, widen
 from cellweave.engine.propose.alignment.seeds import Constellations, Seeds, carried
 from cellweave.engine.propose.alignment.state import Alignment
@@ -26,7 +26,7 @@ _FEWEST_NEAR, _FEWEST_FAR = 7, 10
 # The orphans that are tried in a round, the targets that each is tried on, and those searched at once.
 _QUERIES, _CHOICES, _BLOCK = 48, 16, 2048
 _MOST_ROUNDS = 64
-# Where this share of the cells are astray, so many rounds without gain are allowed.
+# Where this share of the cells of a hard pair are astray, so many rounds without gain are allowed.
 _MANY_ASTRAY, _PATIENCE = 0.08, 3
 # Growth may have stopped where the tissue bends more than expected, so its maps are of each kind in turn.
 _FLEXIBILITIES = (3.0, 9.0, 1.0)
@@ -61,7 +61,7 @@ def _adopt_orphans(alignment: Alignment) -> None:
     for _, flexibility in zip(range(_MOST_ROUNDS), cycle(_FLEXIBILITIES)):
         alignment.review()
         (orphans, astray), most = _find_orphans(alignment), max(most, len(alignment.anchored()))
-        if len(orphans) < _FEWEST_NEAR or len(astray) == len(alignment.maps.partner):
+        if len(astray if hard else orphans) < _FEWEST_NEAR or len(astray) == len(alignment.maps.partner):
             return
         # A map that went astray holds itself in place by the few chance anchors that it has found.
         alignment.release(astray)
@@ -74,21 +74,23 @@ def _adopt_orphans(alignment: Alignment) -> None:
         now = len(alignment.anchored())
         if now <= (1.01 if hard else 1) * most and not search.anywhere(astray):
             idle += 1
-            if idle == _PATIENCE or len(astray) < _MANY_ASTRAY * len(alignment.maps.partner):
+            if not hard or idle == _PATIENCE or len(astray) < _MANY_ASTRAY * len(alignment.maps.partner):
                 return
         most = max(most, 0.97 * now)
 
 
-def _widen_if_hard(alignment: Alignment) -> None:
+def is_hard(alignment: Alignment) -> bool:
     """A dozen neighbours fix a map poorly once a third of the cells end, or the noise is 0.06 spacings."""
     spacing, model = alignment.pair.source.squared_spacing, alignment.model
-    if model.continuing < 0.65 or model.noise > 0.06**2 * math.exp(
+    return model.continuing < 0.65 or model.noise > 0.06**2 * math.exp(
         np.log(spacing[sample(len(spacing), 64)]).mean()
-    ):
-        alignment.pair, alignment.model = (
-            widen(alignment.pair, alignment.threads),
-            _lenient(model, _FLEXIBILITIES[0]),
-        )
+    )
+
+
+def _widen_if_hard(alignment: Alignment) -> None:
+    if is_hard(alignment):
+        alignment.pair = widen(alignment.pair, alignment.threads)
+        alignment.model = _lenient(alignment.model, _FLEXIBILITIES[0])
 
 
 def _lenient(model: Model, flexibility: float) -> Model:
@@ -153,7 +155,7 @@ class _Orphans:
 
     def __init__(self, alignment: Alignment) -> None:
         self._alignment, sources, targets = alignment, len(alignment.maps.partner), len(alignment.maps.owner)
-        self._tried_from, self._looked_up = np.full(sources, np.inf), np.zeros(sources, bool)
+        self._tried_from, self._in_vain = np.full(sources, np.inf), np.inf
         self._around, self._known = np.empty((targets, NEIGHBOURS), np.int32), np.zeros(targets, bool)
         # Looking anywhere costs queries times targets; the budget keeps the total linear.
         self._budget = 2 * _QUERIES * max(targets, 4 * _BLOCK)
@@ -195,17 +197,29 @@ class _Orphans:
     def anywhere(self, orphans: Indices) -> int:
         """Try any map on some orphans that have no anchor around them, among targets of the same kind."""
         alignment, pair = self._alignment, self._alignment.pair
-        orphans = orphans[~self._looked_up[orphans]]
         orphans = orphans[alignment.maps.partner[pair.neighbours[orphans, :_FEWEST_FAR]].max(axis=1) < 0]
-        if len(orphans) < _FEWEST_FAR or len((theirs := self._free_targets(0.15)).cell) < _FEWEST_FAR:
+        # The noisier the pair, the larger a piece must be to gather the evidence.
+        ratios = alignment.lists.terms[alignment.anchored()[sample(len(alignment.anchored()), 64)], 0, RATIO]
+        fewest = (
+            2 * _FAR_MARGIN / (alignment.model.continuing * np.log(ratios + 1).mean())
+            if len(ratios)
+            else np.inf
+        )
+        # A search in vain is not made again until half of its orphans have been adopted.
+        if (
+            not fewest < len(orphans) < self._in_vain / 2
+            or len((theirs := self._free_targets(0.15)).cell) < fewest
+        ):
             return 0
-        ours = Constellations.of_source(pair, orphans[sample(len(orphans), _QUERIES // 3)])
-        self._looked_up[ours.cell], self._budget = True, self._budget - len(ours.cell) * len(theirs.cell)
+        ours = Constellations.of_source(pair, orphans[sample(len(orphans), _QUERIES // len(pair.shift) ** 2)])
+        self._budget -= len(ours.cell) * len(theirs.cell)
         if self._budget < 0:
             return 0
         model = alignment.model
         found = in_blocks(lambda block: unposed(pair, model, ours, block), theirs, alignment.threads)
-        return sum(alignment.grow(seeds, _FAR_MARGIN) for seeds in found)
+        gained = sum(alignment.grow(seeds, _FAR_MARGIN) for seeds in found)
+        self._in_vain = np.inf if gained else len(orphans)
+        return gained
 
     def _free_targets(self, most: float) -> Constellations:
         """Those around which at most this much of the usual share of targets is taken."""
@@ -223,5 +237,4 @@ class _Orphans:
 
 def _free(cells: Constellations, partner: Indices) -> Constellations:
     """With only the free cells around each, as the others have a map of their own."""
-    around = np.where(partner[cells.around] < 0, cells.around, -1)
-    return Constellations(cells.cell, np.take_along_axis(around, (around < 0).argsort(kind="stable"), 1))
+    return Constellations(cells.cell, np.where(partner[cells.around] < 0, cells.around, -1))

@@ -8,7 +8,8 @@ import numpy as np
 from cellweave._runtime import kernel, thread_map
 from cellweave.engine.arrays import Floats, Indices, sample
 from cellweave.engine.cells import Cells
-from cellweave.engine.tree import BEGIN, END, PARENT, Tree, build_tree, neighbours
+from cellweave.engine.propose.alignment.neighbourhoods import neighbourhoods
+from cellweave.engine.tree import BEGIN, END, PARENT, Tree, build_tree
 
 # Two rings of cells in the plane, and three where few of them have a partner.
 NEIGHBOURS, _MANY_NEIGHBOURS = 12, 28
@@ -77,7 +78,7 @@ def prepare(
         return Section(tree, np.zeros(len(points)) if radius is None else radius, np.empty(len(points)))
 
     first, second = thread_map(index, range(2), threads if len(source) > _WORTH_A_THREAD else 1)
-    near = neighbours(first.tree, min(NEIGHBOURS, len(source) - 1) or 1, threads=threads)
+    near = neighbourhoods(first.tree, min(NEIGHBOURS, len(source) - 1) or 1, threads)
     # The ball that reaches a cell's kth neighbour holds k cells.
     share = (math.pi if len(axes) == 2 else math.pi * 4 / 3) / near.cell.shape[1]
     reach = near.squared_distance[:, -1]
@@ -91,7 +92,7 @@ def widen(pair: Pair, threads: int | None = None) -> Pair:
     count = min(_MANY_NEIGHBOURS, len(pair.neighbours) - 1)
     if count <= pair.neighbours.shape[1]:
         return pair
-    return pair._replace(neighbours=neighbours(pair.source.tree, count, threads=threads).cell)
+    return pair._replace(neighbours=neighbourhoods(pair.source.tree, count, threads).cell)
 
 
 def _radii(size: Floats, dimensions: int) -> Floats | None:

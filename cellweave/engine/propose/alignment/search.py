@@ -9,8 +9,9 @@ import numpy as np
 from cellweave.engine.arrays import Floats, Indices, sample, squared_length
 from cellweave.engine.propose.alignment.chance import PILOT, Contest, contest
 from cellweave.engine.propose.alignment.model import LOOSE, RAGGED, SHARP, Model
-from cellweave.engine.propose.alignment.orphans import in_blocks, spread, unposed
-from cellweave.engine.propose.alignment.pair import Pair, widen
+from cellweave.engine.propose.alignment.neighbourhoods import neighbourhoods
+from cellweave.engine.propose.alignment.orphans import in_blocks, is_hard, spread, unposed
+from cellweave.engine.propose.alignment.pair import NEIGHBOURS, Pair, widen
 from cellweave.engine.propose.alignment.seeds import Constellations, Seeds, carried_to
 from cellweave.engine.propose.alignment.state import Alignment
 from cellweave.engine.propose.alignment.sweep import swept
@@ -25,23 +26,23 @@ MARGIN = 8.0
 _REHEARSED = 64
 # After so many regions that lost to their decoys, the next is unlikely to win.
 _MOST_LOST = 8
-# Sweeping so many pairs of cells takes about as long as linking the sections would.
-_SWEPT_PAIRS = 300_000
+# Sweeping so many pairs of cells takes about as long as all attempts before it.
+_SWEPT_PAIRS = 1_000_000
 
 
 def align(pair: Pair, attempts: Iterable[Attempt], threads: int | None) -> Alignment:
     """Anchor as many source cells as the evidence allows. A pair that fails the test gets no anchors."""
-    blank, guesses = Alignment(pair, LOOSE, threads), 0.0
+    blank, wide, guesses = Alignment(pair, LOOSE, threads), pair, 0.0
     lost: list[Contest] = []
     few = min(len(pair.source.radius), len(pair.target.radius)) <= 3
     for number, (model, seeds) in enumerate(() if few else attempts):
         # The quick attempts come first, and need no more neighbours.
         if number > 1 and model is not SHARP:
-            pair = widen(pair, threads)
+            wide = widen(wide, threads)
         guesses += seeds.tried.sum()
         seeds.tried[:] = guesses
         for _ in range(2):
-            blank.pair, blank.model = pair, model
+            blank.pair, blank.model = wide, model
             if lost:
                 # Where wrong seeds grow too, the best is not the first to pass but the one that grows best.
                 seeds = seeds.take(seeds.promising()[:_REHEARSED])
@@ -49,6 +50,7 @@ def align(pair: Pair, attempts: Iterable[Attempt], threads: int | None) -> Align
             if not blank.grow(seeds, MARGIN, PILOT):
                 break
             alignment, blank = blank, Alignment(pair, LOOSE, threads)
+            alignment.pair = wide if is_hard(alignment) else pair
             if (found := _spread_if_sound(alignment)).is_won:
                 alignment.confidence = found.confidence
                 return alignment
@@ -68,9 +70,7 @@ def _spread_if_sound(alignment: Alignment) -> Contest:
     if found.own > found.decoy:
         spread(alignment, found.chance)
         if not found.is_decisive:
-            first, found = found, contest(alignment, 4, 4 * PILOT)
-            if found.is_won and found.chance > 1.5 * first.chance:
-                spread(alignment, found.chance)
+            return contest(alignment, 4, 4 * PILOT)
     return found
 
 
@@ -85,18 +85,22 @@ def attempts(pair: Pair, threads: int | None, trusted: bool) -> Iterator[Attempt
 
     def anywhere(model: Model, cells: Indices) -> Iterator[Attempt]:
         find = partial(unposed, pair, model, Constellations.of_source(pair, cells))
-        whole = Constellations.of(pair.target, np.arange(len(pair.target.radius)), threads)
+        whole = Constellations(
+            np.arange(len(pair.target.radius), dtype=np.int32),
+            neighbourhoods(pair.target.tree, NEIGHBOURS, threads).cell,
+        )
         return ((model, seeds) for seeds in in_blocks(find, whole, threads))
 
     yield SHARP, congruent(pair, SHARP, *in_the_middle(pair, 4, 40))
     if len(pair.shift) == 2:
         yield LOOSE, swept(pair, LOOSE, *in_the_middle(pair, 48, 120))
+        # The sections may overlap only at their edges.
+        yield from anywhere(LOOSE._replace(relative_noise=0.05**2), everyone[sample(len(points), 72)])
         yield RAGGED, swept(pair, RAGGED, *in_the_middle(pair, 160, 320), 4)
-        yield from anywhere(
-            LOOSE, everyone[sample(len(points), max(_SWEPT_PAIRS // len(pair.target.radius), 72))]
-        )
         for model in (LOOSE, RAGGED):
             yield model, swept(pair, model, *in_the_middle(pair, 480, 1200), 8)
+        if (count := _SWEPT_PAIRS // len(pair.target.radius)) > 2 * 72:
+            yield from anywhere(LOOSE, everyone[sample(len(points), count)])
         return
     yield SHARP, congruent(pair, SHARP, *in_the_middle(pair, 16, 400))
     # A look-up costs much a cell, so a large volume gets fewer.

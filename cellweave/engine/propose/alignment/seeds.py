@@ -80,7 +80,7 @@ class Seeds(NamedTuple):
 
 
 class Constellations(NamedTuple):
-    """Some cells of a section, and the cells around each, nearest first and padded with -1."""
+    """Some cells of a section, and the cells around each, nearest first. One that is left out is -1."""
 
     cell: Indices
     around: Indices
@@ -134,15 +134,15 @@ def consider(
     spacing, score = pair.source.squared_spacing[cell], likeness(pair, model, cell, target)
     noise, here, there = 2 * variance_at(model, spacing), load(ours, cell, axes), load(theirs, target, axes)
     for other in around[0][:NEIGHBOURS]:
-        if other < 0 or score < 0.1:
+        if score < 0.1:
             break
+        if other < 0:
+            continue
         offset = subtract(load(ours, other, axes), here)
         landed, least, closest = add(there, apply(jacobian, offset, axes)), np.inf, target
         for candidate in around[1]:
-            if candidate < 0:
-                break
-            distance = squared_distance(load(theirs, candidate, axes), landed, axes)
-            if distance < least:
+            distance = squared_distance(load(theirs, max(candidate, 0), axes), landed, axes)
+            if (distance < least) & (candidate >= 0):
                 least, closest = distance, candidate
         precision = 1.0 / (noise + STRETCH * dot(offset, offset, axes))
         ratio = peak_ratio(spacing * precision, axes) * falloff(least * precision, axes)

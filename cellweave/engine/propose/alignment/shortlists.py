@@ -28,6 +28,8 @@ ANCHORING = 0.6
 _STRAY_REACH = 0.45
 # A link with these odds is not worth a second look.
 _DECISIVE_ODDS = 3000.0
+# A second map is not worth making from a smaller share of the votes than this.
+_OUTVOTED = 0.1
 # The neighbours that weigh most in a map.
 _NEAREST = 8
 
@@ -121,14 +123,16 @@ def renew(
             vote = closeness(squared_distance(load(points, other, axes), here, axes), spacing)
             anchored, everyone = anchored + vote * (maps.partner[other] >= 0), everyone + vote
         # A map is as likely as the square of its share of the anchors that there are, or that there should
-        # be, of which a tenth may be chance. The square keeps those from finding more.
+        # be. The square keeps a few chance anchors from finding more.
         expected, used, best = max(anchored, 0.7 * model.continuing * everyone), 0, -1.0
         for rank, donor in enumerate(pair.neighbours[cell]):
             if donor < 0 or maps.partner[donor] < 0 or used >> rank & 1:
                 continue
+            if used and anchored < _OUTVOTED * expected:
+                break
             guess = predict(pair, maps, model, cell, donor, STRAIN)
-            used |= guess.members
-            enlist(pair, model, cell, guess, min(guess.votes / (0.9 * expected), 1.0) ** 2, lists, scratch)
+            used, anchored = used | guess.members, anchored - guess.votes
+            enlist(pair, model, cell, guess, (guess.votes / expected) ** 2, lists, scratch)
             if ratio_in(lists, cell, 0) > best:
                 best, lists.noise[cell] = ratio_in(lists, cell, 0), guess.noise
                 store_matrix(jacobian, row, axes, guess.jacobian)

@@ -13,7 +13,7 @@ from cellweave.engine.propose.alignment.seeds import Seeds
 from cellweave.engine.tree import Neighbours
 
 # From rigid tissue to one that bends three times as much as the usual.
-FLEXIBILITIES = (0.3, 1.0, 3.0, 9.0)
+FLEXIBILITIES = (0.4, 2.0, 9.0)
 _FLEXIBILITY_CELLS = 200
 
 

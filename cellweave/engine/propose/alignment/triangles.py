@@ -62,11 +62,11 @@ def _enumerate(points: Floats, axes: Axes, cells: Constellations, out: Triangles
     count = 0
     for row, a in enumerate(cells.cell):
         for rank, c in enumerate(cells.around[row, :_NEAREST]):
-            for b in cells.around[row, : rank if c >= 0 else 0]:
+            for b in cells.around[row, :rank]:
                 out.corners[count, 0], out.corners[count, 1], out.corners[count, 2] = row, b, c
                 for side, (start, end) in enumerate(((a, b), (a, c), (b, c))):
-                    out.sides[side, count] = _side(points, start, end, axes)[1]
-                count += min(out.sides[0, count], out.sides[2, count]) > 0
+                    out.sides[side, count] = _side(points, max(start, 0), max(end, 0), axes)[1]
+                count += min(b, c) >= 0 and min(out.sides[0, count], out.sides[2, count]) > 0
     return count
 
 
