@@ -18,7 +18,7 @@ from cellweave.engine.solve.messages import NO_TRIPLETS, Triplets, propagate
 from cellweave.engine.solve.problem import Candidates, Divisions
 
 # A link that is nearly as likely right as wrong costs little on average, and keeps a track whole.
-_WORTH_LINKING = 0.4
+WORTH_LINKING = 0.4
 # Within a round, less likely events are dropped, which makes its later passes cheap.
 _WORTH_KEEPING = 2e-3
 # Fitting stops once a round has changed the parent of a smaller share of the cells than this.
@@ -92,7 +92,7 @@ def total_scores(graph: Graph, cues: Iterable[Cue]) -> tuple[Floats, Floats, Tri
 
 def choose(graph: Graph, probability: Floats) -> tuple[Indices, float]:
     """The links with the fewest expected errors, and the solver's gap."""
-    worth = probability - _WORTH_LINKING
+    worth = probability - WORTH_LINKING
     one, other = worth[graph.first], worth[graph.second]
     chosen, gap = assign(*_problem(graph, worth, np.where((one > 0) & (other > 0), one + other, 0)))
     return chosen.nonzero()[0], gap
