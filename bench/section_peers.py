@@ -64,12 +64,12 @@ def pylibmgm_links(model: object) -> Links:
     return np.flatnonzero(labels >= 0), labels[labels >= 0]
 
 
-def icp(source: np.ndarray, target: np.ndarray) -> np.ndarray:
-    """Where iterated closest points, with an affine map fitted to the closest 70%, carry the source."""
+def icp(share: float, source: np.ndarray, target: np.ndarray) -> np.ndarray:
+    """Where iterated closest points, with an affine map fitted to the closest `share`, carry the source."""
     design, moved, tree = np.column_stack([source, np.ones(len(source))]), source, KDTree(target)
-    for _ in range(50):
+    for _ in range(200):
         distance, nearest = tree.query(moved)
-        close = distance < np.quantile(distance, 0.7)
+        close = distance <= np.quantile(distance, share)
         moved = design @ np.linalg.lstsq(design[close], target[nearest[close]])[0]
     return moved
 

@@ -168,6 +168,18 @@ def clusters(seed: int) -> Case:
     return from_points(Cells(points), Cells(moved), names, names)
 
 
+def pieces(seed: int) -> Case:
+    """A section in four quarters, each mounted anywhere and at any angle."""
+    rng, names = np.random.default_rng(seed), np.arange(1000)
+    points = rng.uniform(-16, 16, (1000, 2))
+    quarter = (points > 0) @ [1, 2]
+    turns, places = np.array([any_turn(rng) for _ in range(4)]), 60 * np.arange(4)[:, None]
+    moved = (
+        np.einsum("ni,nij->nj", points + rng.normal(0, 0.03, points.shape), turns[quarter]) + places[quarter]
+    )
+    return from_points(Cells(points), Cells(moved), names, names)
+
+
 def stained(seed: int) -> Case:
     """Very thick sections, with an embedding that tells cells apart a little."""
     tissue = simulate_tissue(400, 2, seed=seed, thickness=0.65, turn=True, warp=0.5, jitter=0.2)
@@ -193,6 +205,7 @@ RELATED: dict[str, Callable[[], list[Case]]] = {
     "tumour": lambda: [tumour(seed=seed, turned=seed > 0) for seed in range(2)],
     "shells": lambda: [shell(seed) for seed in range(4)],
     "islands": lambda: [clusters(seed) for seed in range(2)],
+    "pieces": lambda: [pieces(seed) for seed in range(4)],
     "rescaled": lambda: [rescaled(seed, (s, s)) for seed, s in enumerate((0.25, 0.7, 1, 1.4, 4))],
     "rescaled in z": lambda: [rescaled(seed, (s, 1.2, 1.2), 0.8) for seed, s in enumerate((0.3, 0.7, 2, 4))],
     "embedded": lambda: [stained(seed) for seed in range(6)],

@@ -1,5 +1,7 @@
 """Serial sections: what is linked in orderly tissue, in unrelated tissue and in real sets, and how surely."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 from scipy.optimize import linear_sum_assignment
@@ -52,7 +54,7 @@ def _assigned(case: sets.Case, moved: np.ndarray, radius: float) -> np.ndarray:
 def registrations() -> Rows:
     """A registration followed by an assignment, at the settings and the radius that score best."""
     methods = {
-        "cellreg": ("ICP", [icp]),
+        "cellreg": ("ICP", [partial(icp, share) for share in (0.7, 0.8, 0.9, 1.0)]),
         "embryos": (
             "CPD",
             [cpd(width, stiffness) for width in (1, 2, 4) for stiffness in (0.5, 2, 8, 32, 128)],

@@ -25,7 +25,7 @@ _PASSES, _PASSES_FROM_PRIOR = (1,) * 6, (1,) * 30
 # Without a prior, so few cells are taken to lie where they did, as no search could tell.
 _FEW_CELLS = 24
 # A prior gives way only to an alignment that is as sure as this.
-_SURE = 0.9
+_SURE = 0.97
 
 
 def match_sections(source: Cells, target: Cells, prior: Floats | None, request: Request) -> Match:

@@ -9,6 +9,7 @@ from cellweave.engine.arrays import Indices
 from cellweave.engine.cells import Cells
 from cellweave.engine.links import Links, Match
 from cellweave.engine.modes.request import Request
+from cellweave.engine.propose.context import in_context
 from cellweave.engine.propose.gaps import Span, bridge_gaps
 
 
@@ -26,6 +27,7 @@ def link_stack(
 
     spans = [(index, index + 1) for index in range(len(frames) - 1)]
     pairs = dict(zip(spans, link(dict.fromkeys(spans)), strict=True))
+    pairs = in_context(counts, pairs)
     found = pairs | bridge_gaps(counts, pairs, link)
     links = Links.join(match.shifted(*start[list(span)]) for span, match in found.items())
     weighed = Links.join(

@@ -16,7 +16,7 @@ from cellweave.engine.tree import nearest
 
 _CANDIDATES = 8
 # The first guess at the noise, in spacings: wide enough for any of the nearest targets.
-_NOISE = 0.5
+_NOISE = 0.8
 # As many links' worth say that the prior needs no correction.
 _STIFFNESS = 1.0
 # The test: its noises in spacings, the share of cells with a partner, and odds of 1,000 to 1.

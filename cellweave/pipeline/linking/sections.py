@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from cellweave.engine import Links, Match
+from cellweave.engine.propose.context import in_context
 from cellweave.engine.propose.gaps import Span, bridge_gaps
 from cellweave.engine.propose.stage_jumps import Priors
 from cellweave.pipeline.inputs.frame_cells import FrameCells
@@ -49,6 +50,7 @@ def link_frames(
     spans = [(index, index + 1) for index in range(len(frames) - 1)]
     pairs = dict(zip(spans, link(dict.fromkeys(spans), "Linking"), strict=True))
     linked = time.perf_counter()
+    pairs = in_context(stack.counts.tolist(), pairs)
     found = pairs | bridge_gaps(stack.counts.tolist(), pairs, link)
     sizes = [size for size in map(stack.size, range(len(stack))) if size is not None]
     if frames.ndim == 2 and len(sizes) == len(stack):

@@ -41,11 +41,6 @@ class Contest(NamedTuple):
         return self.own > 4 * self.decoy + 3 * _LUCK
 
     @property
-    def confidence(self) -> float:
-        """A narrow win may hold in only a part of the region."""
-        return 1.0 if self.is_decisive else 1 - math.exp((self.decoy - self.own) * self.regions / (3 * _LUCK))
-
-    @property
     def is_won(self) -> bool:
         """By three standard deviations. A sum of log-likelihood ratios has about its mean as variance."""
         doubt = 3 * math.sqrt((self.own + self.decoy) / self.regions)

@@ -71,10 +71,10 @@ def _adopt_orphans(alignment: Alignment) -> None:
             )
         search.nearby(orphans, (1, _CHOICES) if alignment.model.chance > ORDERLY else (_CHOICES,))
         # In a hard pair some anchors come and go by chance, which is no gain.
-        now = len(alignment.anchored())
-        if now <= (1.01 if hard else 1) * most and not search.anywhere(astray):
+        now, much = len(alignment.anchored()), len(astray) >= _MANY_ASTRAY * len(alignment.maps.partner)
+        if now <= (1.01 if hard else 1) * most and not ((much or not hard) and search.anywhere(astray)):
             idle += 1
-            if not hard or idle == _PATIENCE or len(astray) < _MANY_ASTRAY * len(alignment.maps.partner):
+            if not (hard and much) or idle == _PATIENCE:
                 return
         most = max(most, 0.97 * now)
 
@@ -103,13 +103,10 @@ def _lenient(model: Model, flexibility: float) -> Model:
 def _find_orphans(alignment: Alignment) -> tuple[Indices, Indices]:
     """Also gives those that are astray, among whose neighbours as a whole the evidence is against the map."""
     close, wide = _evidence_around(alignment)
+    usual = np.sort(wide[alignment.maps.partner >= 0][:: len(wide) // 512 + 1])
     # In orderly tissue a map that has slipped by one cell still fits about as well as chance.
-    typical = (
-        np.median(wide[alignment.anchored()])
-        if alignment.model.chance > ORDERLY and alignment.anchors
-        else 0.0
-    )
-    astray = wide < typical / 2 - 1
+    share = 1 / 2 if alignment.model.chance > ORDERLY else 1 / 10
+    astray = wide < (share * usual[len(usual) // 2] if len(usual) else 0) - 1
     return (astray | (close < 0) & (alignment.maps.partner < 0)).nonzero()[0], astray.nonzero()[0]
 
 

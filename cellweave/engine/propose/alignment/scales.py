@@ -22,7 +22,7 @@ _ALIKE, _SHRUNK = 0.12, 0.2
 # Enough for four times as many cells in the plane, and eight times in space.
 _ZOOM = 2.0
 # From 1/4 to 4, likeliest first, in steps that seeds allow for.
-_Z_STRETCHES = [2 ** (sign * step / 6) for step in range(2, 13) for sign in (1, -1)]
+_Z_STRETCHES = [2 ** (sign * step / 4) for step in range(1, 9) for sign in (1, -1)]
 # The search is on the cells in the middle, so that it costs no more in a large section.
 _MOST_CELLS = 2000
 
@@ -47,7 +47,7 @@ def likely_stretches(source: Cells, target: Cells, pair: Pair, threads: int | No
 
     for number, z in enumerate([1.0, *_Z_STRETCHES] if len(pair.shift) == 3 else [1.0]):
         trial = prepare(middles[0], middles[1], None, threads, stretch := by_spacing(number, z))
-        sizes = [(12, 100), (8, 600)] if number else [(16, 200), (24, 1200)]
+        sizes = [(6, 80), (3, 400)] if number else [(16, 200), (24, 1200)]
         seeds = (congruent(trial, SHARP, *in_the_middle(trial, *size), _ZOOM) for size in sizes)
         if (found := align(trial, ((SHARP, some) for some in seeds), threads)).anchors:
             yield np.array([stretch[0] * scale_of(found), stretch[1]])

@@ -26,6 +26,10 @@ MARGIN = 8.0
 _REHEARSED = 64
 # After so many regions that lost to their decoys, the next is unlikely to win.
 _MOST_LOST = 8
+# A noisy map that rests on a few times so many anchors may hold only in part: between different embryos,
+# one link in five is then wrong.
+_FEW_ANCHORS = 30
+_LARGE = 8192
 # Sweeping so many pairs of cells takes about as long as all attempts before it.
 _SWEPT_PAIRS = 1_000_000
 
@@ -52,7 +56,8 @@ def align(pair: Pair, attempts: Iterable[Attempt], threads: int | None) -> Align
             alignment, blank = blank, Alignment(pair, LOOSE, threads)
             alignment.pair = wide if is_hard(alignment) else pair
             if (found := _spread_if_sound(alignment)).is_won:
-                alignment.confidence = found.confidence
+                if alignment.pair.is_wide:
+                    alignment.confidence = -math.expm1(-len(alignment.anchored()) / _FEW_ANCHORS)
                 return alignment
             lost.append(found)
             if len(lost) > 1:
@@ -94,9 +99,11 @@ def attempts(pair: Pair, threads: int | None, trusted: bool) -> Iterator[Attempt
     yield SHARP, congruent(pair, SHARP, *in_the_middle(pair, 4, 40))
     if len(pair.shift) == 2:
         yield LOOSE, swept(pair, LOOSE, *in_the_middle(pair, 48, 120))
-        # The sections may overlap only at their edges.
-        yield from anywhere(LOOSE._replace(relative_noise=0.05**2), everyone[sample(len(points), 72)])
+        # The sections may overlap only at their edges. In a large pair, that is the dearer guess.
+        edges = partial(anywhere, LOOSE._replace(relative_noise=0.05**2), everyone[sample(len(points), 72)])
+        yield from edges() if len(points) < _LARGE else ()
         yield RAGGED, swept(pair, RAGGED, *in_the_middle(pair, 160, 320), 4)
+        yield from edges() if len(points) >= _LARGE else ()
         for model in (LOOSE, RAGGED):
             yield model, swept(pair, model, *in_the_middle(pair, 480, 1200), 8)
         if (count := _SWEPT_PAIRS // len(pair.target.radius)) > 2 * 72:
@@ -104,7 +111,7 @@ def attempts(pair: Pair, threads: int | None, trusted: bool) -> Iterator[Attempt
         return
     yield SHARP, congruent(pair, SHARP, *in_the_middle(pair, 16, 400))
     # A look-up costs much a cell, so a large volume gets fewer.
-    cells, step = everyone[sample(len(points), 72)], 3 * min(1 + len(pair.target.radius) // 8192, 12)
+    cells, step = everyone[sample(len(points), 72)], 3 * min(1 + len(pair.target.radius) // _LARGE, 12)
     for first, model in enumerate((SHARP, LOOSE, RAGGED)):
         yield from anywhere(model, cells[first::step])
 
