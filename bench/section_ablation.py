@@ -44,7 +44,7 @@ PARTS: dict[str, tuple[Any, str | None]] = {
     "Cue: size": (_without("size"), "thick"),
     "Cue: triplet": (_without("triplet"), "thick"),
     "Cue: a resized outline strays": (
-        patch.object(sections, "Position", lambda d, _, t: Position(d, None, t)),
+        patch.object(sections, "Position", lambda d, _: Position(d, None)),
         "thick",
     ),
     "Seeds: no movement": (patch.object(search, "carried_to", _no_seeds), "thick"),

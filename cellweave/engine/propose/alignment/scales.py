@@ -49,7 +49,7 @@ def likely_stretches(source: Cells, target: Cells, pair: Pair, threads: int | No
         trial = prepare(middles[0], middles[1], None, threads, stretch := by_spacing(number, z))
         sizes = [(6, 80), (3, 400)] if number else [(16, 200), (24, 1200)]
         seeds = (congruent(trial, SHARP, *in_the_middle(trial, *size), _ZOOM) for size in sizes)
-        if (found := align(trial, ((SHARP, some) for some in seeds), threads)).anchors:
+        if (found := align(trial, ((SHARP, some) for some in seeds), threads, whole=False)).anchors:
             yield np.array([stretch[0] * scale_of(found), stretch[1]])
     # Thick sections need the whole search.
     if abs(math.log((stretch := by_spacing(0, 1.0))[0, 0])) > _ALIKE:

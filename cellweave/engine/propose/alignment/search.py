@@ -34,8 +34,8 @@ _LARGE = 8192
 _SWEPT_PAIRS = 1_000_000
 
 
-def align(pair: Pair, attempts: Iterable[Attempt], threads: int | None) -> Alignment:
-    """Anchor as many source cells as the evidence allows. A pair that fails the test gets no anchors."""
+def align(pair: Pair, attempts: Iterable[Attempt], threads: int | None, whole: bool = True) -> Alignment:
+    """Anchor the `whole` pair, or only a first region. A pair that fails the test gets no anchors."""
     blank, wide, guesses = Alignment(pair, LOOSE, threads), pair, 0.0
     lost: list[Contest] = []
     few = min(len(pair.source.radius), len(pair.target.radius)) <= 3
@@ -55,12 +55,12 @@ def align(pair: Pair, attempts: Iterable[Attempt], threads: int | None) -> Align
                 break
             alignment, blank = blank, Alignment(pair, LOOSE, threads)
             alignment.pair = wide if is_hard(alignment) else pair
-            if (found := _spread_if_sound(alignment)).is_won:
+            if (found := _spread_if_sound(alignment) if whole else contest(alignment, 1, PILOT)).is_won:
                 if alignment.pair.is_wide:
                     alignment.confidence = -math.expm1(-len(alignment.anchored()) / _FEW_ANCHORS)
                 return alignment
             lost.append(found)
-            if len(lost) > 1:
+            if len(lost) > 1 or not whole:
                 break
         if len(lost) >= _MOST_LOST:
             break
