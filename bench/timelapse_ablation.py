@@ -12,13 +12,13 @@ from bench.timelapse_cases import jostling_points, sliding_colony
 from cellweave import link_timelapse
 from cellweave.engine import Scores
 from cellweave.engine.cues import axis, daughters, growth, heredity, motion, overlap, trait, triplet
-from cellweave.engine.events import fates
-from cellweave.engine.modes import timelapse
-from cellweave.engine.propose import motion as proposer
+from cellweave.engine.events import fates, faults
+from cellweave.engine.modes import stretch, timelapse
 from cellweave.engine.propose import stage_jumps
 from cellweave.engine.regression import STIFFNESS, Linear
 
-REAL = "epidermis:1 migration:8 ipsc:4 c2c12:10 ecoli:2 yeast:6 listeria:2 worm:6 ascidian:8".split()
+REAL = ["epidermis:1", "migration:8", "ipsc:4", "c2c12:10", "ecoli:2", "yeast:6", "listeria:2", "worm:6"]
+REAL += ["ascidian:8"]
 
 
 @cache
@@ -35,7 +35,7 @@ def silent(cue: type) -> AbstractContextManager:
 
 
 def without_trait(name: str) -> AbstractContextManager:
-    return patch.object(timelapse, "traits_of", lambda timeline, _: growth.traits_of(timeline, [name]))
+    return patch.object(stretch, "traits_of", lambda timeline, _: growth.traits_of(timeline, [name]))
 
 
 def without_features(*names: str) -> AbstractContextManager:
@@ -71,7 +71,8 @@ def variants() -> Iterator[tuple[str, AbstractContextManager]]:
     yield "The cap on unequal daughters", patch.multiple(heredity, _MOST_ASYMMETRY=9.0, _LEAST_TAILS=0.0)
     yield "Stage jumps", patch.object(stage_jumps, "_POOR_FIT", -np.inf)
     yield "Turned frames", patch.object(stage_jumps, "_matched", lambda *_: None)
-    yield "Proposing anew", patch.object(proposer, "_SAME_PLACE", np.inf)
+    yield "Mending masks", patch.multiple(faults, _MERGE=np.inf, _SPLIT=np.inf)
+    yield "Ruling out fission", patch.object(timelapse, "_LEAST_FISSION", 0.0)
 
 
 def errors() -> Rows:

@@ -90,11 +90,13 @@ def total_scores(graph: Graph, cues: Iterable[Cue]) -> tuple[Floats, Floats, Tri
     return move, division, next(filter(None, triplets), NO_TRIPLETS)
 
 
-def choose(graph: Graph, probability: Floats) -> tuple[Indices, float]:
+def choose(graph: Graph, probability: Floats, division: Floats | float = 0.0) -> tuple[Indices, float]:
     """The links with the fewest expected errors, and the solver's gap."""
     worth = probability - _WORTH_LINKING
     one, other = worth[graph.first], worth[graph.second]
-    chosen, gap = assign(*_problem(graph, worth, np.where((one > 0) & (other > 0), one + other, 0)))
+    # Two likely links of one cell may be rivals, and no `division`.
+    both = np.where((one > 0) & (other > 0) & (division > _WORTH_LINKING / 2), one + other, 0)
+    chosen, gap = assign(*_problem(graph, worth, both))
     return chosen.nonzero()[0], gap
 
 

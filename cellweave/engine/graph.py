@@ -29,6 +29,7 @@ class Stack:
 
     def __post_init__(self) -> None:
         self.start = np.cumsum([0, *map(len, self.order)])
+        self._features: dict[str, np.ndarray] = {}
 
     def __len__(self) -> int:
         return int(self.start[-1])
@@ -62,7 +63,9 @@ class Stack:
     def feature(self, name: str) -> np.ndarray:
         if not self.has(name):
             raise ValueError(f"not every frame's cells have the feature {name!r}")
-        return self.gather([cells.features[name] for cells in self.frames])
+        if name not in self._features:
+            self._features[name] = self.gather([cells.features[name] for cells in self.frames])
+        return self._features[name]
 
     def gather(self, arrays: Sequence[np.ndarray]) -> np.ndarray:
         """One array a frame, in the caller's order, as one array in ours."""

@@ -1,7 +1,7 @@
 """The engine's output."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -49,6 +49,18 @@ class Match(Links):
 
     parameters: dict[str, Any] = field(default_factory=dict)
     candidates: Links | None = None
+    mask_faults: dict[int, str] = field(default_factory=dict)  # by cell: merged, fragment or spurious
+
+    def starting_in(self, cells: range) -> "Match":
+        """What concerns these cells, and the links out of them."""
+
+        def own(links: Links) -> Links:
+            return links.take((links.source >= cells.start) & (links.source < cells.stop))
+
+        faults = {cell: fault for cell, fault in self.mask_faults.items() if cell in cells}
+        return replace(
+            self, **vars(own(self)), candidates=self.candidates and own(self.candidates), mask_faults=faults
+        )
 
 
 def link_keys(pairs: np.ndarray) -> np.ndarray:

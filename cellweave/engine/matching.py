@@ -16,7 +16,8 @@ from cellweave.engine.modes.packed import match_packed
 from cellweave.engine.modes.request import Request
 from cellweave.engine.modes.sections import match_sections
 from cellweave.engine.modes.stack import link_stack
-from cellweave.engine.modes.timelapse import Movie, track
+from cellweave.engine.modes.stretch import Movie
+from cellweave.engine.modes.timelapse import track
 from cellweave.engine.propose.gaps import Span
 from cellweave.engine.propose.overlap import Overlaps
 from cellweave.engine.propose.stage_jumps import Priors
@@ -60,7 +61,12 @@ def match(
         return _match_pair(source, target, expected, overlaps, request)
     frames = source, target
     movie = Movie(
-        frames, np.arange(2.0), lambda *_: expected, _own_embeddings(frames), overlaps and [overlaps]
+        frames,
+        np.arange(2.0),
+        lambda *_: expected,
+        _own_embeddings(frames),
+        overlaps and [overlaps],
+        "fission",
     )
     return request.finish(track(movie, request), -len(source))
 
@@ -70,6 +76,7 @@ def link(
     *,
     mode: Literal["timelapse", "sections"] = "timelapse",
     times: ArrayLike | None = None,
+    divisions: Literal["auto", "none", "fission"] = "auto",
     cues: Sequence[str | Cue] = (),
     without: Collection[str] = (),
     candidates: ArrayLike | None = None,
@@ -89,6 +96,7 @@ def link(
 
     mode: "timelapse" for cells that move on their own and divide; "sections" as in `match`.
     times: each frame's, rising; by default 0, 1, 2, ...
+    divisions: whether a time-lapse's cells divide in two; "auto" finds that out.
     cues: more evidence: the names of the cells' features, or objects with the methods of `Cue`.
     without: the names of built-in cues to leave out, from `OPTIONAL_CUES`.
     candidates: (k, 2) cells; only these links are weighed.
@@ -103,6 +111,8 @@ def link(
     frames = list(frames)
     if mode not in ("timelapse", "sections"):
         raise ValueError(f"mode must be 'timelapse' or 'sections', got {mode!r}")
+    if divisions not in ("auto", "none", "fission"):
+        raise ValueError(f"divisions must be 'auto', 'none' or 'fission', got {divisions!r}")
     _check(frames, cues, without, overlaps)
     ends = np.cumsum([0, *map(len, frames)])
     constraints, given = _checked_links(
@@ -131,7 +141,7 @@ def link(
 
     if mode == "sections":
         return request.finish(link_stack(frames, request, match_pair))
-    movie = Movie(frames, when, prior, embeddings or _own_embeddings(frames), overlaps)
+    movie = Movie(frames, when, prior, embeddings or _own_embeddings(frames), overlaps, divisions)
     return request.finish(track(movie, request, watch))
 
 

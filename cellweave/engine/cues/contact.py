@@ -20,7 +20,8 @@ class Contact:
     def __init__(self, cells: Stack, contacts: tuple[Overlaps, Overlaps]) -> None:
         """`contacts` say how much each section's profiles touch one another."""
         sides = [(cells.places(t), side) for t, side in enumerate(contacts)]
-        cell, other = (np.concatenate([places[side[end]] for places, side in sides]) for end in (0, 1))
+        cell = np.concatenate([places[side.source] for places, side in sides])
+        other = np.concatenate([places[side.target] for places, side in sides])
         shared, order = np.concatenate([side.shared for side in contacts]), np.lexsort([other, cell])
         strength = np.sqrt(shared / (sum_by(cell, shared, len(cells))[cell] + 1e-300))
         self._touching = starts(cell, len(cells)), other[order].astype(np.int32), strength[order]

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cellweave._runtime import kernel, run_chunks
-from cellweave.engine.arrays import Floats, Indices
+from cellweave.engine.arrays import Floats, Indices, sum_by
 from cellweave.engine.graph import Beliefs
 from cellweave.engine.timeline import Timeline
 from cellweave.engine.vectors import ZERO, Axes, add, add_outer, dot, load, solve, store, subtract, times
@@ -17,6 +17,8 @@ from cellweave.engine.vectors import ZERO, Axes, add, add_outer, dot, load, solv
 MEAN, SLOPE = range(2)
 # The trust in an imagined neighbour at rest. It outweighs a lone one that has strayed.
 _STILL = 0.05
+# In usual intervals. Links across a longer pause are guesses, so the flow there is what it was before.
+_PAUSE = 2.5
 
 
 class Flow(NamedTuple):
@@ -48,6 +50,11 @@ def read_flow(
     steps = np.zeros((count, len(axes) + 2), np.float32)
     links = graph.start, graph.measures["offset"], beliefs.link, beliefs.move
     _mean_steps(*links, forecast, variance, axes, steps)
+    if (paused := timeline.interval > _PAUSE).any():
+        last = (*graph.measures["offset"].T, 0.0, 1.0)
+        steps[paused] = np.column_stack(
+            [sum_by(graph.target, part * beliefs.move, count)[paused] for part in last]
+        )
     others = timeline.among_others(steps)
     usual = float(steps[:, -2].sum() / (steps[:, -1].sum() + 1e-9))
     # As if two more cells had stood still.

@@ -98,7 +98,9 @@ class Motion:
         miss[: timeline.cells.start[-2]] = self.jumps.near.squared_distance[:, 0]
         # In the plane, a point thrown among evenly spaced cells misses by about 1 in these units.
         miss = np.minimum(7 * miss * np.exp(timeline.log_density * (2 / timeline.dimensions)), 2)
-        return 4 * np.einsum("ij,ij->i", miss.take(timeline.neighbours), self._weights[:, MEAN]) ** 3
+        around = np.einsum("ij,ij->i", miss.take(timeline.neighbours), self._weights[:, MEAN])
+        # A handful of cells can all land badly by luck.
+        return 4 * (around * (timeline.neighbours[:, 5] >= 0)) ** 3
 
     def _arrival_features(self, graph: Graph, beliefs: Beliefs) -> Features:
         """Motion is split into the frame's drift, the local flow on top of that, and the cell's own."""

@@ -32,6 +32,10 @@ class _Fate:
         self._company = self.timeline.among_others(np.ones(len(frame), np.float32))
         self._describe(dict.fromkeys(self.model.names, 0.0))
 
+    @property
+    def log_odds(self) -> Floats:
+        return self.model.log_odds(self._design)
+
     def _outside(self) -> Floats | float:
         """Log odds that the event's other side is out of the field."""
         return 0.0
@@ -62,7 +66,7 @@ class End(_Fate):
         self._refit(beliefs.ends, beliefs.moves, daughter=beliefs.is_daughter)
 
     def score(self, graph: Graph) -> Scores:
-        return Scores(end=self.model.log_odds(self._design) + np.log(self.timeline.interval))
+        return Scores(end=self.log_odds + np.log(self.timeline.interval))
 
 
 class Start(_Fate):
@@ -79,7 +83,7 @@ class Start(_Fate):
 
     def score(self, graph: Graph) -> Scores:
         """The chance, not the odds: the cues hold a link against the density of all cells, new or not."""
-        return Scores(start=-np.log1p(np.exp(-self.model.log_odds(self._design))))
+        return Scores(start=-np.log1p(np.exp(-self.log_odds)))
 
 
 class Division(_Fate):
@@ -91,5 +95,5 @@ class Division(_Fate):
         self._refit(beliefs.divides, beliefs.moves, daughter=beliefs.is_daughter, young=young, size=0 * young)
 
     def score(self, graph: Graph) -> Scores:
-        log_odds = self.model.log_odds(self._design) + np.log(self.timeline.interval)
+        log_odds = self.log_odds + np.log(self.timeline.interval)
         return Scores(division=log_odds.take(graph.mother))

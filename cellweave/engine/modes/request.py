@@ -75,6 +75,6 @@ class Request:
             links = self.constraints.impose(links) if self.constraints else links
             return links.take((links.source << 32 | links.target).argsort()).shifted(0, shift)
 
-        links = finished(found)
-        weighed = found.candidates and finished(found.candidates)
-        return Match(links.source, links.target, links.probability, found.parameters, weighed)
+        return replace(
+            found, **vars(finished(found)), candidates=found.candidates and finished(found.candidates)
+        )

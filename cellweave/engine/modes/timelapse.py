@@ -1,120 +1,128 @@
 """A time-lapse, in which cells move on their own and divide. It is fitted a stretch of frames at a time."""
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from itertools import pairwise
-from typing import Any, NamedTuple
 
 import numpy as np
 
-from cellweave.engine.arrays import Floats
 from cellweave.engine.cells import Cells
-from cellweave.engine.cues.axis import Axis
-from cellweave.engine.cues.daughters import Daughters
-from cellweave.engine.cues.embedding import Embedding, Embeddings
-from cellweave.engine.cues.growth import traits_of
-from cellweave.engine.cues.motion import Motion
-from cellweave.engine.cues.overlap import Overlap
-from cellweave.engine.cues.trait import Trait
-from cellweave.engine.cues.triplet import Triplet
-from cellweave.engine.events.fates import Division, End, Start
-from cellweave.engine.events.skip import Skip
-from cellweave.engine.fit import Linker, fit
-from cellweave.engine.links import Links, Match
+from cellweave.engine.events.faults import Mender
+from cellweave.engine.fit import choose, in_callers_rows
+from cellweave.engine.links import Links, Match, among
 from cellweave.engine.modes.request import Request
+from cellweave.engine.modes.stretch import Movie, Stretch, fit_stretch
 from cellweave.engine.propose.gaps import MOST_SKIPPED
-from cellweave.engine.propose.motion import MotionProposer
-from cellweave.engine.propose.overlap import Overlaps, SharedPixels
-from cellweave.engine.propose.stage_jumps import Priors, find_jumps
 from cellweave.engine.regression import describe
-from cellweave.engine.timeline import Timeline, build_timeline
 
 # A stretch has enough frames to learn from, and few enough cells to bound the memory.
 _STRETCH_CELLS = 150_000
 _STRETCH_FRAMES = 24
-# More rounds, or more passes in each, mend about 1% more errors on real sequences.
-_PASSES = (2, 2, 2, 2)
 # The model is never quite right, so its odds are raised to this power.
 _TEMPER = 0.75
-# An embedding is fitted on links that it helped to choose, which overstates it.
-_EMBEDDING_WEIGHT = 0.6
-
-
-class Movie(NamedTuple):
-    frames: Sequence[Cells]
-    times: Floats
-    priors: Priors | None = None
-    embeddings: Embeddings | None = None
-    overlaps: Sequence[Overlaps | None] | None = None  # out of each frame but the last
+# Where divisions are less sure than this on average, they only stand in for fast moves, or are buds.
+# Real sequences with few frames reach 0.55 or more.
+_LEAST_FISSION = 0.35
+# For each cell, `Stretch.evidence` is about 0 between unrelated frames, and up to 0.9 if cells are packed.
+_CLEARLY_UNRELATED, _CLEARLY_RELATED = 0.25, 1.5
+# With fewer cells than this, chance and a ruined frame cannot be told from a hard one.
+_FEWEST_TO_JUDGE = 25
+# A frame with this many times more cells than both its neighbours, or fewer, is the segmenter's failure.
+_RUINED = 4
 
 
 def track(movie: Movie, request: Request, watch: Callable[[list[range]], Iterable[range]] = iter) -> Match:
     """`watch` wraps the list of stretches, to show progress."""
     counts = np.array([len(cells) for cells in movie.frames], np.int64)
-    start, filled = np.append(0, counts.cumsum()), counts.nonzero()[0].tolist()
-    chosen: list[Links] = []
-    weighed: list[Links] = []
-    stretches, margin = [], MOST_SKIPPED + 1
+    start, filled = np.append(0, counts.cumsum()), _sound_frames(counts)
+    parts, stretches, margin = [], [], MOST_SKIPPED + 1
     for stretch in watch(_stretches(counts[filled])):
         found = _link_stretch(movie, filled[max(stretch.start - margin, 0) : stretch.stop + margin], request)
         first, last = filled[stretch[0]], filled[stretch[-1]]
-        for parts, links in (chosen, found), (weighed, found.candidates):
-            if links is not None:
-                parts.append(links.take((links.source >= start[first]) & (links.source < start[last + 1])))
+        parts.append(found.starting_in(range(start[first], start[last + 1])))
         stretches.append({"frames": movie.times[[first, last]].tolist(), **found.parameters})
-    links = Links.join(chosen)
-    if len(chosen) > 1:
+    links = Links.join(parts)
+    if len(parts) > 1:
         # A bridge out of one stretch may claim a cell that the next has linked.
         order = np.argsort(-links.probability, kind="stable")
         links = links.take(order[np.unique(links.target[order], return_index=True)[1]])
-    candidates = Links.join(weighed) if request.keep_candidates else None
-    return Match(links.source, links.target, links.probability, {"stretches": stretches}, candidates)
+    candidates = Links.join(part.candidates or part for part in parts) if request.keep_candidates else None
+    faults = {cell: fault for part in parts for cell, fault in part.mask_faults.items()}
+    return Match(links.source, links.target, links.probability, {"stretches": stretches}, candidates, faults)
 
 
 def _link_stretch(movie: Movie, index: list[int], request: Request) -> Match:
-    timeline = build_timeline(movie.frames, movie.times, index, request.threads)
-    cells = timeline.cells
-    request.on_stage("neighbours", {"cells": len(cells)})
-    jumps = find_jumps(timeline, movie.priors, request.threads)
-    request.on_stage("jumps", {"jumps": int(jumps.jumped.sum())})
+    stretch = fit_stretch(movie, index, request)
+    unrelated = _unrelated(stretch, request)
+    ruined = np.append(False, unrelated) & np.append(unrelated, False)
+    if ruined.any() and not unrelated.all():
+        return _link_stretch(movie, np.compress(~ruined, index).tolist(), request)
+    if (
+        movie.divisions == "auto"
+        and stretch.beliefs.division.sum() > 0.5
+        and stretch.fission() < _LEAST_FISSION
+    ):
+        stretch = fit_stretch(movie := movie._replace(divisions="none"), index, request)
 
-    cues = _cues_and_events(timeline, motion := Motion(timeline, jumps, request.threads), request.without)
-    opening, shared = list(cues.values()), None
-    if movie.overlaps:
-        steps = zip(pairwise(index), jumps.jumped, strict=True)
-        known = [None if b > a + 1 or jumped else movie.overlaps[a] for (a, b), jumped in steps]
-        shared, cues["overlap"] = SharedPixels(cells, known), Overlap()
-    if movie.embeddings:
-        traits = [cue for cue in cues.values() if isinstance(cue, Trait)]
-        cues["embedding"] = Embedding(cells, movie.embeddings, traits, _EMBEDDING_WEIGHT)
-    propose = MotionProposer(motion, cues["daughters"], shared, request.given_links(cells), request.threads)
-    beliefs = fit(request.adapt(Linker(propose, cues, opening, _PASSES), cells), request.on_stage)
-
-    probability = beliefs.link.clip(1e-9, 1 - 1e-7)
-    odds = (probability / (1 - probability)) ** _TEMPER
-    found = request.decide(beliefs.graph, (odds / (1 + odds)).round(6))
-    jumps_after = [index[t] for t in jumps.jumped.nonzero()[0]]
-    found.parameters.update(cell_gap=timeline.unit, jumps_after=jumps_after, cues=describe(cues))
-    return found
-
-
-def _cues_and_events(timeline: Timeline, motion: Motion, without: Collection[str]) -> dict[str, Any]:
-    """Those that have priors, and so can open the fitting."""
-    cues: dict[str, Any] = traits_of(timeline, without)
-    # What a cell's fate may depend on.
-    looks = {name: cue.level for name, cue in cues.items() if isinstance(cue, Trait)}
-    looks |= {"odd size": looks["size"] ** 2 / 2} if "size" in looks else {}
-    if timeline.cells.has("covariance"):
-        cues["axis"] = Axis(timeline.cells.feature("covariance"))
-    length = cues["axis"].length / timeline.unit if "axis" in cues else 0.0
-    return cues | {
-        "motion": motion,
-        "daughters": Daughters(motion, cues.get("size"), length),
-        "triplet": Triplet(timeline.neighbours, motion),
-        "start": Start(motion, looks),
-        "end": End(motion, looks),
-        "division": Division(motion, looks | timeline.crowding),
-        "skip": Skip(),
+    graph, cells, jumps = stretch.beliefs.graph, stretch.beliefs.graph.cells, stretch.motion.jumps
+    probability, cuts = (
+        stretch.beliefs.link.clip(1e-9, 1 - 1e-7),
+        np.append(0, unrelated.cumsum())[cells.frame],
+    )
+    odds = (probability / (1 - probability)) ** _TEMPER * (cuts[graph.source] == cuts[graph.target])
+    probability = (odds / (1 + odds)).round(6)
+    chosen, gap = choose(graph, probability, stretch.beliefs.division)
+    links = Links(graph.source[chosen], graph.target[chosen], probability[chosen])
+    mender = Mender(stretch.cues["end"], stretch.cues.get("size"), links)
+    links = mender.mend() if request.candidates is None and not unrelated.any() else links
+    links = Links(cells.row[links.source], cells.row[links.target], links.probability)
+    request.on_stage("assignment", {"links": len(links.source), "gap": gap})
+    weighed = None
+    if request.keep_candidates:
+        weighed = in_callers_rows(graph, probability)
+        weighed = Links.join([weighed.take(~among(weighed.pairs, links.pairs)), links])
+    parameters = {
+        "assignment_gap": gap,
+        "cell_gap": stretch.motion.timeline.unit,
+        "divisions": movie.divisions,
+        "jumps_after": np.compress(jumps.jumped, index).tolist(),
+        "cues": describe({name: cue for name, cue in stretch.cues.items() if name != "constraints"}),
     }
+    faults = {int(cells.row[cell]): fault for cell, fault in mender.faults.items()}
+    return Match(links.source, links.target, links.probability, parameters, weighed, faults)
+
+
+def _unrelated(stretch: Stretch, request: Request) -> np.ndarray:
+    """The pairs that link no better than a decoy: one of them, with a frame turned round."""
+    cells = stretch.beliefs.graph.cells
+    counts = np.minimum(np.diff(cells.start)[1:], np.diff(cells.start)[:-1])
+    evidence = stretch.evidence() / counts
+    doubtful = (evidence < _CLEARLY_RELATED) & (counts >= _FEWEST_TO_JUDGE) & (request.candidates is None)
+    if not doubtful.any():
+        return doubtful
+    pair = int(np.argmax(counts * doubtful))
+    source, target = cells.frames[pair : pair + 2]
+    turned = target.points.copy()
+    turned[:, -2:] = 2 * turned[:, -2:].mean(axis=0) - turned[:, -2:]
+    frames = (
+        Cells(source.points, source.size),
+        Cells(turned + (source.points - turned.mean(axis=0)).mean(axis=0), target.size),
+    )
+    decoy = Movie(frames, np.arange(2.0), jumps=False)
+    chance = fit_stretch(decoy, [0, 1], Request(threads=request.threads)).evidence()[0] / counts[pair]
+    # Two fits to chance differ by about 1.2 / sqrt(cells). Among related pairs, one gets the benefit of that.
+    margin = (0.1 + 3 / np.sqrt(counts)) * doubtful.mean()
+    return doubtful & (evidence < np.maximum(chance + margin, _CLEARLY_UNRELATED))
+
+
+def _sound_frames(counts: np.ndarray) -> list[int]:
+    """Those that are neither blank nor ruined. Links bridge the others."""
+    filled = counts.nonzero()[0]
+    own, before, after = counts[filled[1:-1]], counts[filled[:-2]], counts[filled[2:]]
+    fewer, more = np.minimum(before, after), np.maximum(before, after)
+    ruined = (
+        (fewer >= _FEWEST_TO_JUDGE) & (more < 2 * fewer) & ((own * _RUINED < fewer) | (own > _RUINED * more))
+    )
+    return np.setdiff1d(filled, filled[1:-1][ruined]).tolist()
 
 
 def _stretches(counts: np.ndarray) -> list[range]:

@@ -36,6 +36,7 @@ class Gates(NamedTuple):
     midpoint: float  # the variance of two daughters' midpoint
     separation: Floats  # their usual distance, for each mother
     separation_width: float  # the variance of its logarithm
+    dividing: bool
 
 
 @dataclass
@@ -44,6 +45,7 @@ class MotionProposer:
 
     motion: Motion
     daughters: Daughters
+    dividing: bool
     shared: SharedPixels | None
     given: Indices | None  # (2, k): if there are any, only these links are weighed
     threads: int | None
@@ -95,7 +97,7 @@ class MotionProposer:
         midpoint, separation = math.exp(daughters.midpoint.log_variance["one"]), daughters.separation
         width = max(math.exp(separation.log_variance["one"]), 0.1)
         return may_end, Gates(
-            variance, doubt, may_start, parent, midpoint, daughters.usual_separation**2, width
+            variance, doubt, may_start, parent, midpoint, daughters.usual_separation**2, width, self.dividing
         )
 
     def _into_next_frame(self, expected: Floats, gates: Gates) -> Graph:
@@ -175,7 +177,7 @@ def _gate(
             need = _LOOSE + gates.doubt[i] + loose + 100 * gates.doubt[i] * loose
             ratio = reach / (reach + squared_distance(other, centre, axes))
             kept[i, b] = b == 0 or gates.parent[near[i, b]] == i or need * ratio * ratio > _WORTH_WEIGHING
-            for a in range(b):
+            for a in range(b * gates.dividing):
                 # A cell with no other explanation is worth a longer shot.
                 need = min(0.1 * gates.doubt[i] + gates.may_start[near[i, a]] + loose, 1.0)
                 if need < _WORTH_WEIGHING / 2:

@@ -37,7 +37,7 @@ class Jumps(NamedTuple):
     step: float  # a first guess at the motion that is left, along one axis
 
 
-def find_jumps(timeline: Timeline, priors: Priors | None, threads: int | None) -> Jumps:
+def find_jumps(timeline: Timeline, priors: Priors | None, search: bool, threads: int | None) -> Jumps:
     """Search the pairs that fit worse than the rest, and every pair that fits badly if probes find jumps."""
     trees, cells, pairs = timeline.trees, timeline.cells, len(timeline.time) - 1
     moved, jumped = [trees.points(t) for t in range(pairs + 1)], np.zeros(pairs, bool)
@@ -52,7 +52,7 @@ def find_jumps(timeline: Timeline, priors: Priors | None, threads: int | None) -
     usual = np.median(fit)
     for t in np.argsort(fit, kind="stable").tolist():
         unusual = fit[t] < 0.6 * usual and tried[t] * (usual - fit[t]) > 3
-        if fit[t] >= _POOR_FIT or (failures >= _PROBES and not unusual):
+        if not search or fit[t] >= _POOR_FIT or (failures >= _PROBES and not unusual):
             continue
         guesses = [moved[t], *(moved[t] + _voted_shifts(trees, moved[t], t + 1)[:, None])]
         _, landed, thrown = _landings(trees, np.full(len(guesses), t + 1), guesses)

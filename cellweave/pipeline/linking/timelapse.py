@@ -3,6 +3,9 @@
 import time
 from collections.abc import Sequence
 from itertools import pairwise
+from typing import Any
+
+import pandas as pd
 
 from cellweave.engine import link
 from cellweave.engine.cues.embedding import Embeddings
@@ -21,6 +24,7 @@ def link_frames(
     runner: Runner = IN_THREADS,
     *,
     cues: Sequence[str] = (),
+    divisions: Any = "auto",
     embeddings: Embeddings | None = None,
     priors: Priors | None = None,
 ) -> Tracks:
@@ -35,6 +39,7 @@ def link_frames(
     lineage = link(
         given,
         times=frames.numbers,
+        divisions=divisions,
         cues=stack.cues,
         overlaps=overlaps if any(overlaps) else None,
         priors=priors,
@@ -59,4 +64,6 @@ def link_frames(
         ],
         "timings": {"measure": measured - start, "link": time.perf_counter() - measured},
     }
+    faults = pd.Series(lineage.mask_faults, dtype="string").reindex(range(len(cells))).array
+    cells = cells.rename(columns={"mask_fault": "input_mask_fault"}).assign(mask_fault=faults)
     return Tracks.from_rows(cells, lineage, run)

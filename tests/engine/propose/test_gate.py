@@ -12,7 +12,7 @@ def test_the_gate_keeps_the_best_divisions_and_the_links_that_might_matter():
     parent = np.full(40, -1, np.int32)
     parent[near[0, -1]] = 0
     gates = motion.Gates(
-        np.full(40, 0.01), rng.random(40), rng.random(40) / 9, parent, 0.05, np.full(40, 0.6), 0.2
+        np.full(40, 0.01), rng.random(40), rng.random(40) / 9, parent, 0.05, np.full(40, 0.6), 0.2, True
     )
     kept, pairs = np.zeros((40, 8), bool), np.full((40, motion._DIVISIONS, 2), -1, np.int32)
     motion._gate(0, 40, points, (0, 1), expected, near, gates, kept, pairs, np.empty(pairs.shape[:2]))

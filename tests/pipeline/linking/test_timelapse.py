@@ -155,7 +155,7 @@ def test_buds_start_tracks_of_their_own(unknown):
 
 @pytest.mark.parametrize(
     ("case", "errors", "division_f1"),
-    [("epidermis:1", 300, 0.8), ("migration:4", 60, 0.8), ("ipsc:4", 45, 0.85), ("c2c12:10", 720, 0.82)],
+    [("epidermis:1", 300, 0.8), ("migration:4", 40, 0.8), ("ipsc:4", 45, 0.85), ("c2c12:10", 720, 0.82)],
 )
 def test_real_sequences(shared, case, errors, division_f1):
     *forms, truth = real_timelapse(case)

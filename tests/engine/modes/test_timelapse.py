@@ -1,0 +1,44 @@
+"""What a time-lapse decides of itself: whether frames are related, sound, and hold dividing cells."""
+
+import numpy as np
+import pytest
+from timelapses import frames_of
+
+from bench.timelapse_cases import jostling_points, packed_points
+from cellweave.engine import Cells, link
+from cellweave.evaluation.culture import simulate_timelapse
+
+
+def divisions(found):
+    return len(found.source) - len(set(found.source))
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(("frames", "count"), [(2, 60), (2, 400), (5, 150)])
+@pytest.mark.parametrize("packed", [False, True])
+def test_unrelated_frames_get_no_links(seed, frames, count, packed):
+    rng = np.random.default_rng(seed)
+    points = [packed_points(count, rng) if packed else rng.random((count, 2)) for _ in range(frames)]
+    assert len(link(list(map(Cells, points))).source) == 0
+
+
+@pytest.mark.parametrize("count", [8, 150, 3000])
+def test_a_ruined_frame_is_bridged(count):
+    """The segmenter found a few of its cells, as many elsewhere, or thousands of specks."""
+    frames = frames_of(simulate_timelapse(150, 7, cycle=200).cells.drop(columns="area"))
+    frames[3] = Cells(np.random.default_rng(0).random((count, 2)) * frames[3].points.max())
+    found, start = link(frames), np.cumsum([0, *map(len, frames)])
+    source, target = (np.searchsorted(start, end, "right") - 1 for end in found.pairs.T)
+    assert 3 not in {*source, *target} and ((source == 2) & (target == 4)).sum() > 0.9 * len(frames[2])
+
+
+@pytest.mark.parametrize("step", [0.15, 0.3])
+def test_beads_do_not_divide(step):
+    found = link(frames_of(jostling_points(step)[0]))
+    assert divisions(found) <= 3 and len(found.source) > 2400
+
+
+def test_divisions_can_be_ruled_out():
+    frames = frames_of(simulate_timelapse(100, 6, cycle=15).cells)
+    assert divisions(link(frames)) == divisions(link(frames, divisions="fission")) > 10
+    assert divisions(link(frames, divisions="none")) == 0
