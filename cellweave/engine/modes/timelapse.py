@@ -52,22 +52,18 @@ def track(movie: Movie, request: Request, watch: Callable[[list[range]], Iterabl
 
 def _link_stretch(movie: Movie, index: list[int], request: Request) -> Match:
     stretch = fit_stretch(movie, index, request)
-    unrelated = _unrelated(stretch, request)
+    # A caller who gives the candidates has vouched for them.
+    unrelated = _unrelated(stretch, request) if request.candidates is None else np.zeros(len(index) - 1, bool)
     ruined = np.append(False, unrelated) & np.append(unrelated, False)
     if ruined.any() and not unrelated.all():
         return _link_stretch(movie, np.compress(~ruined, index).tolist(), request)
-    if (
-        movie.divisions == "auto"
-        and stretch.beliefs.division.sum() > 0.5
-        and stretch.fission() < _LEAST_FISSION
-    ):
+    doubted = stretch.beliefs.division.sum() > 0.5 and stretch.fission() < _LEAST_FISSION
+    if movie.divisions == "auto" and doubted:
         stretch = fit_stretch(movie := movie._replace(divisions="none"), index, request)
 
     graph, cells, jumps = stretch.beliefs.graph, stretch.beliefs.graph.cells, stretch.motion.jumps
-    probability, cuts = (
-        stretch.beliefs.link.clip(1e-9, 1 - 1e-7),
-        np.append(0, unrelated.cumsum())[cells.frame],
-    )
+    probability = stretch.beliefs.link.clip(1e-9, 1 - 1e-7)
+    cuts = np.append(0, unrelated.cumsum())[cells.frame]
     odds = (probability / (1 - probability)) ** _TEMPER * (cuts[graph.source] == cuts[graph.target])
     probability = (odds / (1 + odds)).round(6)
     chosen, gap = choose(graph, probability, stretch.beliefs.division)
@@ -96,17 +92,14 @@ def _unrelated(stretch: Stretch, request: Request) -> np.ndarray:
     cells = stretch.beliefs.graph.cells
     counts = np.minimum(np.diff(cells.start)[1:], np.diff(cells.start)[:-1])
     evidence = stretch.evidence() / counts
-    doubtful = (evidence < _CLEARLY_RELATED) & (counts >= _FEWEST_TO_JUDGE) & (request.candidates is None)
+    doubtful = (evidence < _CLEARLY_RELATED) & (counts >= _FEWEST_TO_JUDGE)
     if not doubtful.any():
         return doubtful
     pair = int(np.argmax(counts * doubtful))
     source, target = cells.frames[pair : pair + 2]
-    turned = target.points.copy()
-    turned[:, -2:] = 2 * turned[:, -2:].mean(axis=0) - turned[:, -2:]
-    frames = (
-        Cells(source.points, source.size),
-        Cells(turned + (source.points - turned.mean(axis=0)).mean(axis=0), target.size),
-    )
+    turned = target.points - target.points.mean(axis=0)
+    turned[:, -2:] *= -1
+    frames = Cells(source.points - source.points.mean(axis=0), source.size), Cells(turned, target.size)
     decoy = Movie(frames, np.arange(2.0), jumps=False)
     chance = fit_stretch(decoy, [0, 1], Request(threads=request.threads)).evidence()[0] / counts[pair]
     # Two fits to chance differ by about 1.2 / sqrt(cells). Among related pairs, one gets the benefit of that.
@@ -119,9 +112,8 @@ def _sound_frames(counts: np.ndarray) -> list[int]:
     filled = counts.nonzero()[0]
     own, before, after = counts[filled[1:-1]], counts[filled[:-2]], counts[filled[2:]]
     fewer, more = np.minimum(before, after), np.maximum(before, after)
-    ruined = (
-        (fewer >= _FEWEST_TO_JUDGE) & (more < 2 * fewer) & ((own * _RUINED < fewer) | (own > _RUINED * more))
-    )
+    unlike = (own * _RUINED < fewer) | (own > _RUINED * more)
+    ruined = unlike & (fewer >= _FEWEST_TO_JUDGE) & (more < 2 * fewer)
     return np.setdiff1d(filled, filled[1:-1][ruined]).tolist()
 
 

@@ -57,11 +57,16 @@ def find_jumps(timeline: Timeline, priors: Priors | None, search: bool, threads:
         guesses = [moved[t], *(moved[t] + _voted_shifts(trees, moved[t], t + 1)[:, None])]
         _, landed, thrown = _landings(trees, np.full(len(guesses), t + 1), guesses)
         # The section matcher is slow to give up, so until it has helped it gets only frames with no fit.
-        may_turn = (unusual or (usual < _NO_FIT and failures < 1)) and (turns or fit[t] < _NO_FIT)
+        may_turn = (unusual or (usual < _NO_FIT and failures < 1)) and (
+            turns > 0 or (turns > -2 and fit[t] < _NO_FIT)
+        )
         poor = landed.max() - thrown.mean() < _POOR_FIT * (1 - thrown.mean())
-        if may_turn and poor and (turned := _matched(moved[t], trees.points(t + 1), threads)) is not None:
-            guesses, turns = [*guesses, turned], turns + 1
-            landed = np.append(landed, _landings(trees, np.array([t + 1]), [turned])[1])
+        if may_turn and poor:
+            turned = _matched(moved[t], trees.points(t + 1), threads)
+            turns += -1 if turned is None else _PROBES
+            if turned is not None:
+                guesses.append(turned)
+                landed = np.append(landed, _landings(trees, np.array([t + 1]), [turned])[1])
         # A shift can always land one cell, and the best of many lands a few more by chance.
         luck = (1 + 0.9 * math.sqrt(tried[t])) / tried[t]
         if landed.max() > max(landed[0], thrown.mean() * (tried[t] > 12)) + luck:
