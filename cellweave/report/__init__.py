@@ -1,6 +1,6 @@
 """report.html: one file that shows a result in a browser, with no network.
 
-Python only packs the data. The page aligns and draws a pair when it is looked at, so a run pays for none.
+Python decides what is shown and where it lies. The page's scripts only draw it and look things up.
 """
 
 from cellweave.report.page import write_report

@@ -1,19 +1,19 @@
 "use strict";
 // The page's style of Bokeh figure, and the charts of the whole run.
 
-const byId = (id) => document.getElementById(id);
-const colour = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
 const field = (name) => ({ field: name });
 const dataSource = (data) => new Bokeh.ColumnDataSource({ data });
+const BAR = "#7f9fdb";
 
-// One colour for each hundredth of probability, as in the legend's ramp.
-const RAMP = Array.from({ length: 101 }, (_, percent) => {
-  const place = Math.max(percent - 50, 0) / 50;
-  const [from, to, part] = place < 0.75 ? ["low", "middle", place / 0.75] : ["middle", "high", place * 4 - 3];
+const STOPS = [[0, "lowest"], [50, "low"], [87, "middle"], [100, "high"]];
+// One colour for each hundredth of probability.
+const RAMP = range(0, 101).map((percent) => {
+  const next = Math.max(STOPS.findIndex(([at]) => at >= percent), 1), [[begin, from], [end, to]] = STOPS.slice(next - 1);
+  const part = (percent - begin) / (end - begin);
   const channel = (name, k) => parseInt(colour(name).slice(1 + 2 * k, 3 + 2 * k), 16);
   return `rgb(${[0, 1, 2].map((k) => Math.round(channel(from, k) * (1 - part) + channel(to, k) * part))})`;
 });
-const probabilityColour = (probability) => RAMP[Math.round(probability * 100)];
+const probabilityColour = (probability) => RAMP[Math.round(probability * 100)] ?? colour("faint");
 
 function makeFigure(options) {
   const figure = Bokeh.Plotting.figure({
@@ -24,11 +24,31 @@ function makeFigure(options) {
     axis.setv({
       axis_line_color: null, minor_tick_line_color: null, major_tick_line_color: colour("rule"),
       major_label_text_color: colour("faint"), axis_label_text_color: colour("faint"),
-      axis_label_text_font_style: "normal",
+      axis_label_text_font_style: "normal", major_label_policy: new Bokeh.NoOverlap({ min_distance: 10 }),
     });
   }
   for (const grid of [...figure.xgrids, ...figure.ygrids]) grid.grid_line_color = "#f0f2f5";
   return figure;
+}
+
+// For an axis along which frames are counted from 0. `name` gives the label of each.
+function labelFrames(axis, frames, name = (k) => facts.frames[k].number) {
+  const ticks = frames.filter((_, k) => k % Math.ceil(frames.length / 16) === 0);
+  axis.setv({
+    ticker: new Bokeh.FixedTicker({ ticks }), major_label_overrides: new Map(ticks.map((k) => [k, name(k)])),
+  });
+}
+
+// Draws a figure in place of the last one that was drawn there.
+const drawnIn = new Map();
+function replaceFigure(id, figure) {
+  const drawn = Promise.resolve(drawnIn.get(id)).then((last) => {
+    last?.remove();
+    byId(id).replaceChildren();
+    return figure && Bokeh.Plotting.show(figure, `#${id}`);
+  });
+  drawnIn.set(id, drawn);
+  return drawn;
 }
 
 function addHover(figure, renderers, tooltips) {
@@ -45,14 +65,11 @@ function addBars(figure, data, width, bottom, tooltips) {
 }
 
 // Returns a function that marks the pair in view.
-function drawShares(facts, choose) {
-  const { pairs, frames } = facts;
+function drawShares(choose) {
+  const { shares: pairs, frames } = facts;
   const figure = makeFigure({ height: 120, y_range: [0, 100], x_range: [-0.6, pairs.length - 0.4] });
-  const ticks = pairs.map((_, k) => k).filter((k) => k % Math.ceil(pairs.length / 16) === 0);
   const name = (k) => `${frames[k].number} → ${frames[k + 1].number}`;
-  figure.xaxes[0].setv({
-    ticker: new Bokeh.FixedTicker({ ticks }), major_label_overrides: new Map(ticks.map((k) => [k, name(k)])),
-  });
+  labelFrames(figure.xaxes[0], range(0, pairs.length), name);
   figure.yaxes[0].setv({
     ticker: new Bokeh.FixedTicker({ ticks: [0, 50, 100] }),
     formatter: new Bokeh.PrintfTickFormatter({ format: "%d%%" }),
@@ -84,44 +101,45 @@ function drawHistogram(counts) {
 function drawLengths(counts) {
   const figure = makeFigure({ height: 200, x_axis_label: "frames in which the cell is seen", y_axis_label: "tracks" });
   figure.xaxes[0].ticker.min_interval = 1;
-  const data = { x: counts.map((_, k) => k + 1), top: counts, colour: counts.map(() => "#7f9fdb") };
+  const data = { x: counts.map((_, k) => k + 1), top: counts, colour: counts.map(() => BAR) };
   addBars(figure, data, 0.85, 0, [["frames", "@x"], ["tracks", "@top{0,0}"]]);
   return Bokeh.Plotting.show(figure, "#lengths");
 }
 
-// Rows are [id, parent, first frame, last frame, probability], each mother before her daughters.
-function drawLineages(rows) {
-  const tracks = new Map(), roots = [];
-  for (const [id, parent, first, last, probability] of rows) {
-    const track = { id, first, last, probability, mother: tracks.get(parent), daughters: [] };
-    (track.mother?.daughters ?? roots).push(track);
-    tracks.set(id, track);
-  }
-  const all = [...tracks.values()];
-  let leaves = 0;
-  for (const stack = roots.reverse(); stack.length; ) {
-    const track = stack.pop();
-    leaves += track.mother ? 0 : 1;
-    if (!track.daughters.length) track.x = leaves++;
-    stack.push(...track.daughters);
-  }
-  for (const track of [...all].reverse()) track.x ??= (track.daughters[0].x + track.daughters.at(-1).x) / 2;
-
+function drawCounts() {
+  const { frames } = facts, y = frames.map((frame) => frame.cells);
   const figure = makeFigure({
-    height: 420, tools: "xpan,box_zoom,reset,save", toolbar_location: "right", y_axis_label: "frame",
-    x_axis_type: null, y_range: new Bokeh.DataRange1d({ flipped: true, range_padding: 0.04 }),
-    x_range: new Bokeh.DataRange1d({ range_padding: 0.02 }),
+    height: 200, x_axis_label: "frame", y_axis_label: "cells", y_range: [0, 1.08 * y.reduce((a, b) => Math.max(a, b), 1)],
   });
-  const column = (value) => all.map(value);
-  const source = dataSource({
-    id: column((t) => t.id), first: column((t) => t.first), last: column((t) => t.last),
-    probability: column((t) => t.probability), colour: column((t) => probabilityColour(t.probability)),
-    x: column((t) => t.x), motherX: column((t) => (t.mother ?? t).x), top: column((t) => t.mother?.last ?? t.first),
-  });
-  figure.segment({ x0: field("motherX"), x1: field("x"), y0: field("top"), y1: field("top"), color: colour("bridged"), source });
-  const lines = figure.segment({
-    x0: field("x"), x1: field("x"), y0: field("top"), y1: field("last"), color: field("colour"), line_width: 2, source,
-  });
-  addHover(figure, [lines], [["track", "@id{0}"], ["frames", "@first{0} to @last{0}"], ["lowest probability", "@probability"]]);
-  return Bokeh.Plotting.show(figure, "#lineages");
+  labelFrames(figure.xaxes[0], range(0, frames.length));
+  const source = dataSource({ x: range(0, frames.length), y, frame: frames.map((frame) => frame.number) });
+  const line = figure.line({ x: field("x"), y: field("y"), source, line_color: colour("earlier"), line_width: 2 });
+  addHover(figure, [line], [["frame", "@frame"], ["cells", "@y{0,0}"]]);
+  return replaceFigure("counts", figure);
+}
+
+// `id` is "speeds" or "cycles".
+function drawMotion(id, { counts, edges, median, unit }, noun) {
+  const total = counts.reduce((sum, count) => sum + count, 0);
+  byId(id).parentElement.hidden = false;
+  byId(`${id}-note`).textContent = total
+    ? `${plural(total, noun)}; the median is ${Number(median.toPrecision(3))} ${unit}.`
+    : `No ${noun} could be measured.`;
+  if (!total) return null;
+  const figure = makeFigure({ height: 200, x_axis_label: unit, y_axis_label: "tracks" }), width = edges[1] - edges[0];
+  const data = { x: counts.map((_, k) => edges[k] + width / 2), top: counts, colour: counts.map(() => BAR) };
+  figure.yaxes[0].ticker.min_interval = 1;
+  addBars(figure, data, 0.9 * width, 0, [["about", "@x"], ["tracks", "@top{0,0}"]]);
+  return replaceFigure(id, figure);
+}
+
+// A track's value in one column of the measures, frame by frame.
+function traceFigure(rows, column) {
+  const [x, y] = [rows.map(frameOf), rows.map((row) => valuesOf("measures", row)[column])];
+  const figure = makeFigure({ height: 220, x_axis_label: "frame" });
+  labelFrames(figure.xaxes[0], x);
+  const at = { x: field("x"), y: field("y"), source: dataSource({ x, y, frame: rows.map(frameNumber) }), color: colour("earlier") };
+  figure.line(at);
+  addHover(figure, [figure.scatter({ ...at, size: 6 })], [["frame", "@frame"], ["value", "@y"]]);
+  return figure;
 }

@@ -1,4 +1,4 @@
-"""What the page is told of a result. Its size is bounded, however large the result."""
+"""What the page is told of a result as a whole: its totals, warnings and charts."""
 
 from pathlib import Path
 from typing import Any, Protocol
@@ -9,12 +9,8 @@ import pandas as pd
 from cellweave._version import __version__
 
 DOUBTFUL_BELOW = 0.9
-MOST_CELLS = 1_200_000
 _AMBIGUOUS_BELOW = 0.5
-_LISTED_LINKS, _LISTED_PAIRS = 200, 30
-_LINEAGES, _LINEAGE_TRACKS = 40, 3000
-_MARKER_ROWS, _MARKER_COLUMNS = 200, 60
-_CONTINUES, _CONTINUED = 1, 2
+_LISTED_PAIRS = 30
 
 
 class Result(Protocol):
@@ -91,10 +87,12 @@ def doubtful_links(result: Result, most: int | None = None) -> np.ndarray:
     return rows[np.argsort(probability[rows], kind="stable")][:most]
 
 
-def describe(result: Result, markers: pd.DataFrame | None) -> dict[str, Any]:
-    """Everything but the cells, as JSON can hold it. Only the names of files are given, not their folders."""
+def describe(result: Result) -> dict[str, Any]:
+    """The run as a whole, as JSON can hold it. Only the names of files are given, not their folders."""
     run, names, links = result.run, _frame_names(result.run), result.links
     timelapse = run.get("mode") == "timelapse"
+    counts = np.diff(np.searchsorted(result.cells["frame"], result.frames), append=len(result.cells))
+    stains = [" ".join(row.get("marker", [])) for row in run.get("sheet", [])]
     return {
         "version": __version__,
         "timelapse": timelapse,
@@ -103,53 +101,22 @@ def describe(result: Result, markers: pd.DataFrame | None) -> dict[str, Any]:
         "totals": totals(result),
         "warnings": warnings(result),
         "doubtfulBelow": DOUBTFUL_BELOW,
-        "origin": _origin(result.cells),
         # As text, since JavaScript rounds whole numbers above 2^53.
-        "frames": [{"number": str(number), "name": names.get(number)} for number in result.frames],
-        "pairs": _pairs(result),
-        "doubtful": _text_table(links.iloc[doubtful_links(result, _LISTED_LINKS)]),
+        "frames": [
+            {"number": str(number), "name": names.get(number), "cells": count}
+            for number, count in zip(result.frames, counts.tolist(), strict=True)
+        ],
+        "stains": stains,
+        "shares": _shares(result),
         "histogram": np.histogram(links["probability"], 20, (0, 1))[0].tolist(),
-        "lineages": _largest_lineages(result.tracks) if timelapse else [],
         "lengths": np.bincount(result.tracks["cell_count"])[1:].tolist(),
-        "markers": _marker_facts(markers)
-        if markers is not None
-        else None
-        if timelapse
-        else _by_section(result),
+        "motion": _motion(result) if timelapse else {},
         "timings": {name: float(seconds) for name, seconds in run.get("timings", {}).items()},
         "corrections": len(run.get("corrections", [])),
     }
 
 
-def cell_arrays(result: Result) -> dict[str, np.ndarray]:
-    """One entry a drawn cell, in order of frame; `start` has each frame's first."""
-    cells, count = result.cells, len(result.cells)
-    previous, probability, flags = (
-        np.full(count, -1, np.int32),
-        np.zeros(count, np.uint16),
-        np.zeros(count, np.uint8),
-    )
-    previous[result.target] = result.source
-    probability[result.target] = np.rint(result.links["probability"].to_numpy().clip(0, 1) * 1000)
-    flags[result.source] = _CONTINUES
-    flags[result.target] |= _CONTINUED
-    labels = cells["label"].to_numpy()
-    narrow = np.abs(labels).max(initial=0) < 2**31
-    arrays: dict[str, np.ndarray] = {"previous": previous, "probability": probability, "flags": flags}
-    arrays["label"] = labels.astype(np.int32 if narrow else np.int64)
-    for axis, origin in _origin(cells).items():
-        arrays[axis] = (cells[axis].to_numpy(np.float64) - origin).astype(np.float32)
-    frames = cells["frame"].to_numpy()
-    if count > MOST_CELLS:
-        kept = _sample(result)
-        arrays["previous"] = np.where(
-            (previous >= 0) & kept[previous], kept.cumsum(dtype=np.int32)[previous] - 1, -1
-        )
-        arrays, frames = {name: values[kept] for name, values in arrays.items()}, frames[kept]
-    return arrays | {"start": np.append(np.searchsorted(frames, result.frames), len(frames)).astype(np.int32)}
-
-
-def _pairs(result: Result) -> list[dict[str, Any]]:
+def _shares(result: Result) -> list[dict[str, Any]]:
     verdicts = {pair.get("source_frame"): pair.get("linked") for pair in result.run.get("pairs", [])}
     return [
         {"share": share, "linked": bool(verdicts.get(number, share))}
@@ -157,54 +124,39 @@ def _pairs(result: Result) -> list[dict[str, Any]]:
     ]
 
 
-def _origin(cells: pd.DataFrame) -> dict[str, float]:
-    """Taken off before the positions are narrowed to 32 bits."""
-    return {axis: float(cells[axis].min()) if len(cells) else 0.0 for axis in "yx"}
+def _motion(result: Result) -> dict[str, Any]:
+    """Histograms of the tracks' speeds, and of the lengths of the cycles that were seen whole."""
+    tracks, (length, time) = result.tracks, _units(result.run)
+    if "speed" not in tracks:
+        return {}
+    cycles = tracks.loc[tracks["complete_cycle"].astype(bool), "duration"]
+    return {
+        "speeds": _histogram(tracks["speed"], f"{length} per {time}"),
+        "cycles": _histogram(cycles, f"{time}s"),
+    }
 
 
-def _sample(result: Result) -> np.ndarray:
-    """The cells of a random share of the tracks, and both ends of each listed link."""
-    chosen = np.random.default_rng(0).random(len(result.tracks) + 1) < MOST_CELLS / len(result.cells)
-    kept, listed = chosen[result.cells["track_id"].to_numpy()], doubtful_links(result, _LISTED_LINKS)
-    kept[result.source[listed]] = kept[result.target[listed]] = True
-    return kept
-
-
-def _largest_lineages(tracks: pd.DataFrame) -> list[list[float]]:
-    """Rows of id, parent, first and last frame, and lowest probability. A mother precedes her daughters."""
-    lineage = tracks["lineage_id"].to_numpy()
-    size = np.bincount(lineage, tracks["cell_count"]) * np.bincount(lineage)
-    rows = tracks[np.isin(lineage, np.argsort(-size, kind="stable")[:_LINEAGES])].head(_LINEAGE_TRACKS)
-    columns = ["track_id", "parent_track_id", "first_frame", "last_frame", "min_probability"]
-    return rows[columns].fillna(1.0).to_numpy().tolist()
-
-
-def _marker_facts(markers: pd.DataFrame) -> dict[str, Any]:
-    shown = markers.iloc[:_MARKER_ROWS, :_MARKER_COLUMNS]
-    note = f"The first {len(shown):,} of {len(markers):,} cells. A blank was not measured."
-    return _text_table(shown) | {"title": "Marker table", "note": note}
-
-
-def _by_section(result: Result) -> dict[str, Any]:
-    """The first cells' brightness in each section, or their labels if no image was measured."""
-    cells, frames = result.cells, result.frames[:_MARKER_COLUMNS]
-    value = next((name for name in cells if str(name).startswith("intensity")), "label")
-    first = cells.loc[cells["track_id"] <= _MARKER_ROWS, ["track_id", "frame", value]].astype({value: object})
-    table = first.pivot(index="track_id", columns="frame", values=value).reindex(columns=frames)
-    stains = [" ".join(row.get("marker", [])) for row in result.run.get("sheet", [])] + [""] * len(frames)
-    table.columns = [
-        f"section {number} {stain}".strip() for number, stain in zip(frames, stains, strict=False)
-    ]
-    note = (
-        f"The {value} of the first {len(table):,} of {len(result.tracks):,} cells in each section. "
-        "The command cellweave reconstruct joins the measurements of all into one column a marker."
+def _units(run: dict[str, Any]) -> tuple[str, str]:
+    """Those of length and time in `tracks`."""
+    length = (
+        "µm" if run.get("unit") else "pixels" if set(run.get("spacing") or [1]) == {1} else "length units"
     )
-    return _text_table(table.reset_index()) | {"title": "Cells through the stack", "note": note}
+    return length, run.get("time_unit") or ("time unit" if "times" in run else "frame")
 
 
-def _text_table(table: pd.DataFrame) -> dict[str, Any]:
-    def text(value: Any) -> str:
-        return "" if pd.isna(value) else f"{value:.5g}" if isinstance(value, float) else str(value)
-
-    rows = [[text(value) for value in row] for row in table.itertuples(index=False)]
-    return {"columns": [str(name) for name in table.columns], "rows": rows}
+def _histogram(column: pd.Series, unit: str) -> dict[str, Any]:
+    values = column.to_numpy(np.float64, na_value=np.nan)
+    values = values[np.isfinite(values)]
+    distinct, bins = np.unique(values), min(round(np.sqrt(len(values))) + 4, 40)
+    edges = np.histogram_bin_edges(values, bins)
+    # Durations are whole frames: bins of another width would hold one step and two in turn.
+    if len(distinct) > 1 and (step := np.diff(distinct).min()) > np.ptp(distinct) / 1000:
+        width = step * np.ceil((edges[1] - edges[0]) / step)
+        edges = np.arange(distinct[0] - step / 2, distinct[-1] + width, width)
+    median = float(np.median(values)) if len(values) else None
+    return {
+        "counts": np.histogram(values, edges)[0].tolist(),
+        "edges": edges.tolist(),
+        "median": median,
+        "unit": unit,
+    }

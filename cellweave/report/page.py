@@ -9,24 +9,75 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from cellweave.report.content import Result, cell_arrays, describe
+from cellweave.errors import InputError
+from cellweave.report.cases import Case, case_links, faulty_masks, list_cases
+from cellweave.report.cells import Arrays, HeldCells
+from cellweave.report.content import Result, describe
+from cellweave.report.pairs import align_pairs, pack_pairs
+from cellweave.report.pictures import Pixels, draw_cases
 
 _HERE = Path(__file__).parent
-_SCRIPTS = ("alignment.js", "charts.js", "pair.js", "main.js")
+_SCRIPTS = "dom data charts lineages regions overlay pair panels verdicts cases finder tables main"
 
 
-def write_report(result: Result, path: Path, markers: pd.DataFrame | None = None) -> None:
-    """Write the page for a `Tracks`. `markers` is its table of cells by marker, if it has one."""
-    facts = describe(result, markers)
+def write_report(
+    result: Result,
+    path: Path,
+    markers: pd.DataFrame | None = None,
+    *,
+    cell_ids: np.ndarray | None = None,
+    pixels: Pixels | None = None,
+    threads: int | None = None,
+) -> None:
+    """Write the page for a `Tracks`. A reconstruction gives its `markers`, and each profile's `cell_ids`."""
+    facts, arrays = _gather(result, markers, cell_ids, pixels, threads)
     head, tail = (_HERE / "page.html").read_bytes().split(b"<!-- content -->")
     with path.open("wb") as page:
         page.writelines([head, b"<style>", (_HERE / "page.css").read_bytes(), b"</style>\n"])
         page.write(_json_block("facts", facts))
-        for name, values in cell_arrays(result).items():
-            page.writelines(_array_block(name, values))
-        for script in (*_bokeh_scripts(), *(_HERE / name for name in _SCRIPTS)):
+        for table, columns in arrays.items():
+            for name, values in columns.items():
+                page.writelines(_array_block(table, name, values))
+        for script in (*_bokeh_scripts(), *(_HERE / f"{name}.js" for name in _SCRIPTS.split())):
             page.writelines([b"<script>", script.read_bytes(), b"</script>\n"])
         page.write(tail)
+
+
+def _gather(
+    result: Result,
+    markers: pd.DataFrame | None,
+    cell_ids: np.ndarray | None,
+    pixels: Pixels | None,
+    threads: int | None,
+) -> tuple[dict[str, Any], dict[str, Arrays]]:
+    facts, cases = describe(result), list_cases(result)
+    every = [case for own in cases.values() for case in own]
+    listed = case_links(result, every)
+    held = HeldCells(result, np.array([*listed.ravel(), *(case.cell for case in every)], int), cell_ids)
+    pairs = align_pairs(held, held.place(listed), facts["timelapse"], threads)
+    arrays = {"cells": held.arrays()}
+    facts["origin"] = {"x": held.origin.real, "y": held.origin.imag}
+    facts["totals"]["faults"] = len(faulty_masks(result))
+    facts["pairs"], arrays["pairs"] = pack_pairs(pairs)
+    facts["measures"], arrays["measures"] = held.measures()
+    if markers is not None:
+        facts["markers"], arrays["markers"] = held.markers(markers)
+    if facts["timelapse"]:
+        arrays["tracks"] = held.tracks()
+
+    def entry(case: Case) -> dict[str, Any]:
+        targets = held.place(result.target[case.links]).tolist()
+        return {"cell": int(held.place(np.array(case.cell))), "targets": targets, "fault": case.fault}
+
+    facts["cases"] = {kind: list(map(entry, own)) for kind, own in cases.items()}
+    facts["pixelNotes"] = list(pixels.notes) if pixels else []
+    if pixels and pixels.present:
+        try:
+            facts["pictures"] = draw_cases(result, cases, {p.span: p.pose for p in pairs}, pixels, threads)
+        except (InputError, OSError):
+            # A table's images are first read here, and a bad one must not cost the run its result.
+            facts["pixelNotes"].append("The run's masks or images could not be read.")
+    return facts, arrays
 
 
 def _bokeh_scripts() -> list[Path]:
@@ -44,6 +95,8 @@ def _json_block(name: str, value: Any) -> bytes:
     return f'<script type="application/json" id="{name}">{text}</script>\n'.encode()
 
 
-def _array_block(name: str, values: np.ndarray) -> list[bytes]:
-    start = f'<script type="text/plain" id="cell-{name}" data-type="{values.dtype.name}">'
+def _array_block(table: str, name: str, values: np.ndarray) -> list[bytes]:
+    start = (
+        f'<script type="text/plain" data-table="{table}" data-name="{name}" data-type="{values.dtype.name}">'
+    )
     return [start.encode(), base64.b64encode(values.tobytes()), b"</script>\n"]

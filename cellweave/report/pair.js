@@ -2,32 +2,37 @@
 // The two overlays of a pair. Only a sample of the cells in view is drawn; zooming in fills in the rest.
 
 const MOST_DRAWN = 2500;
-const CONTINUES = 1, CONTINUED = 2;
 
-// Two frames, the tracks that join them directly or through the frames between, and their alignment.
-function makePair(cells, origin, first, second) {
-  const sides = [[first, CONTINUES], [second, CONTINUED]].map(([frame, flag]) => {
-    const part = (values) => values.subarray(cells.start[frame], cells.start[frame + 1]);
-    const shifted = (axis) => new Float64Array(part(cells[axis])).map((value) => value + origin[axis]);
+// Two frames, the links between them, and where the earlier frame's cells lie after alignment.
+function makePair(stored) {
+  const { first, second, matrix: [across, down, shift], step } = stored;
+  const [earlier, later] = [[first, CONTINUES], [second, CONTINUED]].map(([frame, flag]) => {
+    const begin = cells.start[frame], part = (values) => values.subarray(begin, cells.start[frame + 1]);
+    const shifted = (axis) => new Float64Array(part(cells[axis])).map((value) => value + facts.origin[axis]);
     const label = part(cells.label), flags = part(cells.flags);
     return {
-      points: { x: shifted("x"), y: shifted("y") }, label, linked: new Uint8Array(label.length),
+      begin, points: { x: shifted("x"), y: shifted("y") }, label, linked: new Uint8Array(label.length),
       elsewhere: (row) => flags[row] & flag,
     };
   });
   const links = { source: [], target: [], probability: [] };
-  for (let target = 0; target < sides[1].label.length; target++) {
-    let row = cells.start[second] + target, lowest = 1000;
-    for (; row >= cells.start[first + 1]; row = cells.previous[row]) lowest = Math.min(lowest, cells.probability[row]);
-    const source = row - cells.start[first];
-    if (source < 0) continue;
-    links.source.push(source), links.target.push(target), links.probability.push(lowest / 1000);
-    sides[0].linked[source] = sides[1].linked[target] = 1;
+  for (let target = 0; target < later.label.length; target++) {
+    const source = cells.previous[later.begin + target] - earlier.begin;
+    if (source < 0 || source >= earlier.label.length) continue;
+    links.source.push(source), links.target.push(target), links.probability.push(probabilityOf(later.begin + target));
+    earlier.linked[source] = later.linked[target] = 1;
   }
-  const [earlier, later] = sides;
-  const { pose, moved, tears } = alignPair(earlier.points, links.source, takePoints(later.points, links.target));
-  const regions = unlinkedRegions([{ ...earlier, points: moved }, later]);
-  return { earlier, later, links, pose, moved, tears, regions };
+  const [shifts, part, marks] = ["shifts", "part", "tears"].map((name) => stored[name] && arrays.pairs[name].subarray(...stored[name]));
+  const moved = makePoints(earlier.label.length);
+  moved.x.fill(NaN), moved.y.fill(NaN);
+  for (let k = 0; k < shifts.length / 2; k++) {
+    const row = part ? part[k] : k, x = earlier.points.x[row], y = earlier.points.y[row];
+    moved.x[row] = across[0] * x + down[0] * y + shift[0] + step * shifts[2 * k];
+    moved.y[row] = across[1] * x + down[1] * y + shift[1] + step * shifts[2 * k + 1];
+  }
+  const tears = { x: marks.filter((_, k) => k % 2 === 0), y: marks.filter((_, k) => k % 2) };
+  const regions = second > first + 1 ? { x: [], y: [], side: [] } : unlinkedRegions([{ ...earlier, points: moved }, later]);
+  return { ...stored, earlier, later, links, moved, tears, regions };
 }
 
 // By a hash of the row, so that a row that is drawn stays drawn on zooming in.
@@ -40,58 +45,9 @@ function sampleRows(count, most, test) {
   return rows.length <= most ? rows : thin(rows, most / rows.length);
 }
 
-// A figure with equal scales and y downward. `fill` gives the data of each layer for the part in view.
-class Overlay {
-  constructor(id, fill) {
-    const zoom = new Bokeh.WheelZoomTool({ modifiers: { ctrl: true }, zoom_on_axis: false });
-    this.figure = makeFigure({
-      height: 580, x_range: [0, 1], y_range: [1, 0], toolbar_location: "right", outline_line_color: colour("rule"),
-      tools: ["pan", new Bokeh.BoxZoomTool({ match_aspect: true }), zoom, "zoom_in", "zoom_out", "reset", "save"],
-      min_border_left: 56, reset_policy: "event_only",
-    });
-    this.figure.toolbar.active_scroll = zoom;
-    this.figure.on_event("reset", { execute: () => this.frame(this.whole) });
-    Object.assign(this, { id, fill, layers: {} });
-    for (const { properties } of [this.figure.x_range, this.figure.y_range]) {
-      properties.start.change.connect(() => {
-        clearTimeout(this.timer);
-        this.timer = setTimeout(() => this.draw(), 120);
-      });
-    }
-  }
-
-  add(name, glyph, style) {
-    const source = (this.layers[name] ??= dataSource({}));
-    for (const key of Object.values(style)) if (key?.field) source.data[key.field] = [];
-    return this.figure[glyph]({ ...style, source });
-  }
-
-  async show() {
-    this.view = await Bokeh.Plotting.show(this.figure, `#${this.id}`);
-    await this.view.ready;
-    // A new width would stretch the picture.
-    this.figure.properties.inner_width.change.connect(() => this.whole && this.frame(this.whole));
-  }
-
-  frame({ left, right, top, bottom }) {
-    const { width, height } = this.view.frame.bbox, x = (left + right) / 2, y = (top + bottom) / 2;
-    const half = 0.52 * Math.max((right - left) / width, (bottom - top) / height) || 0.01;
-    this.figure.x_range.setv({ start: x - half * width, end: x + half * width });
-    this.figure.y_range.setv({ start: y + half * height, end: y - half * height });
-    this.draw();
-  }
-
-  draw() {
-    clearTimeout(this.timer);
-    const { start: left, end: right } = this.figure.x_range, { start: bottom, end: top } = this.figure.y_range;
-    const sees = ({ x, y }, row) => x[row] >= left && x[row] <= right && y[row] >= top && y[row] <= bottom;
-    for (const [name, data] of Object.entries(this.fill(sees, right - left))) this.layers[name].data = data;
-  }
-}
-
 class PairView {
-  constructor(facts) {
-    this.facts = facts;
+  // A click on a linked cell calls `choose` with the link.
+  constructor(choose) {
     this.before = new Overlay("before", (sees, width) => this.fillBefore(sees, width));
     this.after = new Overlay("after", (sees) => this.fillAfter(sees));
     const at = { x: field("x"), y: field("y") }, dot = { ...at, size: field("size") };
@@ -104,14 +60,24 @@ class PairView {
     addHover(before.figure, cells, [["label", "@label"], ["x, y", "@x{0.[00]}, @y{0.[00]}"]]);
 
     after.add("regions", "rect", { ...at, width: field("side"), height: field("side"), color: colour("patch") });
+    after.add("tears", "scatter", { ...at, marker: "diamond", size: 10, fill_color: colour("tear"), fill_alpha: 0.8, line_color: null });
     after.add("links", "scatter", {
       x: field("x1"), y: field("y1"), size: field("ring"), fill_color: null, line_color: colour("faint"), line_alpha: 0.5,
     });
     after.add("links", "segment", { ...line, line_width: 1.5 });
     const links = after.add("links", "scatter", { ...dot, fill_color: field("colour"), line_color: null });
     const lone = after.add("lone", "scatter", { ...dot, marker: field("marker"), color: field("colour"), line_width: 1.3 });
-    after.add("tears", "scatter", { ...at, marker: "diamond", size: 10, fill_color: colour("tear"), fill_alpha: 0.8, line_color: null });
-    after.add("chosen", "scatter", { ...at, size: 90, fill_color: null, line_color: colour("ink"), line_dash: "dashed" });
+    for (const overlay of [before, after]) {
+      overlay.add("chosenLink", "segment", { ...line, color: colour("ink"), line_width: 1.5, line_dash: "dashed" });
+      overlay.add("chosen", "scatter", { ...dot, fill_color: null, line_color: field("colour"), line_width: 2.5 });
+    }
+    after.figure.on_event("tap", {
+      execute: ({ x, y }) => {
+        const drawn = after.layers.links.data, { start, end } = after.figure.x_range;
+        const distances = drawn.link.map((_, k) => Math.hypot(drawn.x[k] - x, drawn.y[k] - y)), least = Math.min(...distances);
+        if (least < (8 * (end - start)) / after.size.width) choose(drawn.link[distances.indexOf(least)]);
+      },
+    });
     addHover(after.figure, [links], [["labels", "@label"], ["probability", "@probability{0.000}"]]);
     addHover(after.figure, [lone], [["label", "@label"]]);
   }
@@ -120,26 +86,35 @@ class PairView {
     return Promise.all([this.before.show(), this.after.show()]);
   }
 
-  // With `targetLabel`, closes in on that cell's link.
-  open(pair, targetLabel) {
-    const { earlier, later, links, moved } = (this.pair = pair);
-    this.before.whole = boundsOf(earlier.points, later.points);
-    this.after.whole = boundsOf(moved, later.points);
-    const link = targetLabel ? links.target.findIndex((row) => `${later.label[row]}` === targetLabel) : -1;
-    this.chosen = { x: [], y: [] };
-    if (link < 0) return [this.before, this.after].forEach((overlay) => overlay.frame(overlay.whole));
-    const source = takePoints(moved, [links.source[link]]), target = takePoints(later.points, [links.target[link]]);
-    const { left, right, top, bottom } = boundsOf(source, target);
-    this.chosen = { x: [(left + right) / 2], y: [(top + bottom) / 2] };
-    const margin = 2 * fineBins(later.points).side;
-    const box = { left: left - margin, right: right + margin, top: top - margin, bottom: bottom + margin };
-    this.before.frame(box), this.after.frame(box);
+  // Rings the `chosen` cells, which are one cell or a link's two, and closes in on them unless told to `stay`.
+  open(pair, chosen = [], stay = false) {
+    const { earlier, later, moved } = (this.pair = pair);
+    this.chosen = chosen;
+    for (const [overlay, points] of [[this.before, earlier.points], [this.after, moved]]) {
+      overlay.whole = boundsOf(points, later.points);
+      const { left, right, top, bottom } = boundsOf(this.chosenLayers(points).chosen);
+      const margin = 3 * makeBins(boundsOf(later.points), later.label.length, 1).side;
+      const close = { left: left - margin, right: right + margin, top: top - margin, bottom: bottom + margin };
+      if (stay && overlay === this.after) overlay.draw();
+      else overlay.frame(chosen.length ? close : overlay.whole);
+    }
+  }
+
+  chosenLayers(earlierPoints) {
+    const { earlier, later } = this.pair, chosen = { x: [], y: [], colour: [], size: [] };
+    for (const cell of this.chosen) {
+      const isLater = cell >= later.begin, row = cell - (isLater ? later : earlier).begin;
+      for (const axis of "xy") chosen[axis].push((isLater ? later.points : earlierPoints)[axis][row]);
+      chosen.colour.push(colour(isLater ? "later" : "earlier")), chosen.size.push(isLater ? 34 : 25);
+    }
+    const [[x, x1], [y, y1]] = [chosen.x, chosen.y].map((ends) => [ends.slice(0, ends.length - 1), ends.slice(1)]);
+    return { chosen, chosenLink: { x, y, x1, y1 } };
   }
 
   fillBefore(sees, width) {
     const { earlier, later, links } = this.pair, layers = {};
     for (const [name, { points, label }] of Object.entries({ earlier, later })) {
-      const rows = sampleRows(label.length, MOST_DRAWN, (row) => sees(points, row)), size = dotSize(rows.length);
+      const rows = sampleRows(label.length, MOST_DRAWN, (row) => sees(points, row)), size = dotSize(rows.length, this.before);
       layers[name] = { ...takePoints(points, rows), label: rows.map((row) => `${label[row]}`), size: rows.map(() => size) };
     }
     // Long links would hide the cells, so they get about ten widths of ink in all.
@@ -147,13 +122,14 @@ class PairView {
       Math.hypot(...["x", "y"].map((axis) => earlier.points[axis][links.source[k]] - later.points[axis][links.target[k]])));
     const most = Math.min(MOST_DRAWN, 5 + (length < width / 25 ? MOST_DRAWN : (10 * width) / length));
     const rows = sampleRows(links.source.length, most, (k) => sees(later.points, links.target[k]));
-    return { ...layers, links: this.linkLayer(rows, earlier.points) };
+    return { ...layers, links: this.linkLayer(rows, earlier.points), ...this.chosenLayers(earlier.points) };
   }
 
   fillAfter(sees) {
     const { earlier, later, links, moved, tears, regions } = this.pair, count = links.source.length;
-    const inView = (k) => sees(later.points, links.target[k]) || sees(moved, links.source[k]);
-    const doubtful = (k) => links.probability[k] < this.facts.doubtfulBelow;
+    const placed = (k) => !Number.isNaN(moved.x[links.source[k]]);
+    const inView = (k) => placed(k) && (sees(later.points, links.target[k]) || sees(moved, links.source[k]));
+    const doubtful = (k) => links.probability[k] < facts.doubtfulBelow;
     // Sampled as one, so that the picture shows the true share of each kind. Doubtful links go on top.
     const kinds = [
       [count, inView],
@@ -162,22 +138,21 @@ class PairView {
     ].map(([length, test]) => sampleRows(length, Infinity, test));
     const seen = kinds.reduce((sum, rows) => sum + rows.length, 0), share = Math.min((2 * MOST_DRAWN) / seen, 1);
     const [rows, ...unlinked] = kinds.map((all) => thin(all, share));
-    const size = dotSize(seen * share), lone = { x: [], y: [], label: [], marker: [], colour: [], size: [] };
+    const size = dotSize(seen * share, this.after), lone = { x: [], y: [], label: [], marker: [], colour: [], size: [] };
     [[earlier, moved, "x", colour("earlier")], [later, later.points, "cross", colour("later")]].forEach(
       ([side, points, marker, ink], k) => {
         const grey = colour("bridged");
         for (const row of unlinked[k]) {
-          const skips = side.elsewhere(row);
+          const elsewhere = side.elsewhere(row);
           lone.x.push(points.x[row]), lone.y.push(points.y[row]), lone.label.push(`${side.label[row]}`);
-          lone.marker.push(skips ? "circle" : marker), lone.colour.push(skips ? grey : ink);
-          lone.size.push(skips ? size * 0.6 : size * 1.4);
+          lone.marker.push(elsewhere ? "circle" : marker), lone.colour.push(elsewhere ? grey : ink);
+          lone.size.push(elsewhere ? size * 0.6 : size * 1.4);
         }
       });
     this.onDraw(share);
-    const marks = this.facts.timelapse ? [] : sampleRows(tears.x.length, 400, (k) => sees(tears, k));
     return {
       links: this.linkLayer(rows.sort((a, b) => doubtful(a) - doubtful(b)), moved, size),
-      lone, regions, tears: takePoints(tears, marks), chosen: this.chosen,
+      lone, regions, tears, ...this.chosenLayers(moved),
     };
   }
 
@@ -188,9 +163,9 @@ class PairView {
     return {
       ...takePoints(sourcePoints, source), x1, y1, probability, colour: probability.map(probabilityColour),
       label: rows.map((_, k) => `${earlier.label[source[k]]} → ${later.label[target[k]]}`),
-      size: rows.map(() => size), ring: rows.map(() => size * 1.5),
+      link: target.map((row) => later.begin + row), size: rows.map(() => size), ring: rows.map(() => size * 1.5),
     };
   }
 }
 
-const dotSize = (count) => Math.min(10, Math.max(3, 170 / Math.sqrt(count + 1)));
+const dotSize = (count, { size }) => Math.min(10, Math.max(2, 0.32 * Math.sqrt((size.width * size.height) / (count + 1))));

@@ -1,60 +1,20 @@
-"""The report in real Chromium, with the network off."""
+"""The parts of the report, in real browsers."""
 
-import os
-import shutil
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pytest
+from report_pages import ENDS, doubted_stack, layer, result
 
-from cellweave import Tracks
+from cellweave import correct, reconstruct
 from cellweave.evaluation.culture import simulate_timelapse
+from cellweave.evaluation.render import render
 from cellweave.evaluation.tissue import simulate_tissue
-from cellweave.report import content, write_report
-
-ENDS = ["source_frame", "source_label", "target_frame", "target_label"]
-QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
-
-
-@pytest.fixture(scope="module")
-def browser():
-    api = pytest.importorskip("playwright.sync_api", reason="needs playwright")
-    if (chromium := shutil.which("chromium")) is None:
-        pytest.skip("needs chromium")
-    with api.sync_playwright() as playwright:
-        yield playwright.chromium.launch(
-            executable_path=chromium, args=QUIET, chromium_sandbox=os.geteuid() != 0
-        )
-
-
-@pytest.fixture
-def show(browser, tmp_path):
-    page, faults = browser.new_page(offline=True, viewport={"width": 1300, "height": 900}), []
-    page.set_default_timeout(120_000)
-    page.on("pageerror", lambda error: faults.append(error.stack))
-    page.on("console", lambda message: message.type in ("error", "warning") and faults.append(message.text))
-    page.on(
-        "request", lambda request: request.url.startswith(("file:", "data:")) or faults.append(request.url)
-    )
-
-    def open_report(tracks, **more):
-        write_report(tracks, tmp_path / "report.html", **more)
-        page.goto((tmp_path / "report.html").as_uri())
-        page.evaluate("async () => { window.view = await started; }")
-        return page
-
-    yield open_report
-    page.close()
-    assert not faults
-
-
-def result(cells, links, **run):
-    return Tracks.from_links(cells, pd.DataFrame({"probability": 0.99, **links}), run)
-
-
-def layer(page, name, *columns, overlay="after"):
-    read = f"(name) => Array.from(view.{overlay}.layers.{name}.data[name])"
-    return np.array([page.evaluate(read, column) for column in columns]).T
+from cellweave.io.images.masks import open_masks
+from cellweave.io.images.sequence import open_images
+from cellweave.report import cells as held
+from cellweave.report import write_report
 
 
 def test_a_turned_torn_pair_is_aligned_and_its_tear_and_hole_are_marked(show):
@@ -74,29 +34,79 @@ def test_a_turned_torn_pair_is_aligned_and_its_tear_and_hole_are_marked(show):
     assert len(layer(page, "lone", "x")) == 2 * (1500 - len(linked))
 
 
-def test_a_doubtful_link_leads_to_its_pair_and_whole_tissue_shows_no_tear(show):
-    tissue = simulate_tissue(500, 4, turn=True, warp=1, missed=0.05, seed=1)
-    links = tissue.links.assign(probability=0.99)
-    bridge = links.index[(links["source_frame"] == 1) & (links["target_frame"] == 3)][0]
-    links.loc[[0, bridge], "probability"] = 0.8, 0.55
-    page = show(result(tissue.cells, links, timings={"link": 1.5}))
-    assert "torn" not in page.inner_text("#pair-facts") and not len(layer(page, "regions", "x"))
-    assert page.inner_text("#timings").split() == ["link", "1.500", "s"]
-    assert page.inner_text("#doubtful tbody tr").split() == [
-        *map(str, links.loc[bridge, ENDS].astype(int)),
-        "0.550",
-    ]
-    page.click("#doubtful tbody tr")
-    assert page.inner_text("#pair-facts").startswith("Shown against frame 3")
-    label, colour = layer(page, "links", "label", "colour")[-1]
-    assert label == "{} → {}".format(*links[["source_label", "target_label"]].loc[bridge])
-    assert colour == page.evaluate("probabilityColour(0.55)") != page.evaluate("probabilityColour(0.99)")
-    page.click("#next")
-    assert page.input_value("#pair") == "2 → 3" and page.is_disabled("#next")
+def test_verdicts_are_saved_as_corrections_that_apply(show, downloads, tmp_path):
+    tracks, bridge = doubted_stack()
+    page = show(tracks)
+    assert page.inner_text("#timings").split() == ["link", "1.500", "s"] and page.is_hidden("#saving")
+    first, second = page.locator("#doubtful li").all()
+    for card, verdict in (first, "Accept"), (first, "Reject"), (second, "Accept"):
+        card.get_by_text(verdict).click()
+    assert page.locator("[aria-pressed=true]").all_inner_texts() == ["Reject", "Accept"]
+    page.click("#save")
+    # Playwright does not hear of Firefox's downloads, so the folder is watched.
+    for _ in range(200):
+        page.wait_for_timeout(100)
+        if saved := [
+            file for file in downloads.iterdir() if file.suffix in ("", ".csv") and file.stat().st_size
+        ]:
+            break
+    (path := tmp_path / "corrections.csv").write_bytes(saved[0].read_bytes())
+    accepted = tracks.links.loc[tracks.links["probability"] == 0.8, ENDS].to_numpy()[0]
+    assert pd.read_csv(path).to_numpy().tolist() == [[*bridge, "forbid"], [*accepted, "force"]]
+    assert not (correct(tracks, path).links[ENDS] == bridge).all(axis=1).any()
+
+
+def test_the_last_cell_is_found_with_all_its_markers_and_followed(show, tmp_path):
+    tissue = simulate_tissue(300, 3, turn=True, seed=1)
+    levels = {f"M{k}": tissue.identity + k / 100 for k in range(70)}
+    tracks = result(tissue.cells.assign(**levels), tissue.links, mode="sections")
+    (volume := reconstruct(tracks)).save(tmp_path / "volume")
+    page, last = show(tmp_path / "volume"), volume.markers[volume.markers["section_count"] == 3].iloc[-1]
+    own = tracks.cells[tracks.cells["track_id"] == last["cell_id"]]
+    page.fill("#query", f"2:{own['label'].iloc[2]}")
+    page.press("#query", "Enter")
+    assert page.inner_text("#found-facts").startswith(f"Cell {last['cell_id']:.0f}: seen 3 times")
+    assert float(page.inner_text("#found-markers td:last-child")) == pytest.approx(last["M69"], rel=1e-4)
+    page.click("#found-cells button")
+    page.click("#chosen >> text=Later")
+    assert layer(page, "chosen", "x", "y", overlay="before") == pytest.approx(own[["x", "y"]][1:], abs=1e-3)
+    page.fill("#markers input", "999")
+    page.press("#markers input", "Enter")
+    assert page.inner_text("#markers tbody tr:last-child button") == str(len(volume.markers))
+    page.fill("#query", "99999")
+    page.click("#find")
+    assert page.inner_text("#found-facts") == "There is no cell 99999." and page.is_hidden("#found")
+
+
+def test_a_time_lapse_shows_its_divisions_faults_charts_and_any_track(show):
+    culture = simulate_timelapse(20, 20, cycle=6.0, seed=1)
+    drawn, cells = render(culture), culture.cells.assign(intensity=culture.identity * 1.5, mask_fault="")
+    cells.loc[40, "mask_fault"] = "merged"
+    opened = open_masks(drawn.masks), open_images(drawn.images)
+    tracks = replace(result(cells, culture.links, mode="timelapse"), opened=opened)
+    table = tracks.tracks
+    table["speed"], table["duration"], table["complete_cycle"] = 2.5, 6.0, table["track_id"] <= 4
+    page, divisions = show(tracks), culture.links.duplicated(ENDS[:2]).sum()
+    assert page.inner_text("#divisions-note").startswith(f"{divisions} divisions")
+    assert page.inner_text("#faults li b").startswith(f"merged: frame {cells['frame'][40]}, label")
+    widths = "(all) => Promise.all(all.map(async (image) => (await image.decode(), image.naturalWidth)))"
+    assert page.eval_on_selector_all("#divisions li:first-child img", widths) == [112] * 4
+    assert page.inner_text("#speeds-note").endswith("the median is 2.5 pixels per frame.")
+    assert page.inner_text("#cycles-note") == "4 whole cycles; the median is 6 frames."
+    daughter = table[table["parent_track_id"] > 0].iloc[-1]
+    page.fill("#query", str(daughter["track_id"]))
+    page.click("#find")
+    assert f"Mother: {daughter['parent_track_id']}" in page.inner_text("#found-facts")
+    data = "async ([id, name]) => [...(await drawnIn.get(id)).model.renderers[0].data_source.data[name]]"
+    own = tracks.cells[tracks.cells["track_id"] == daughter["track_id"]]
+    assert page.evaluate(data, ["trace", "y"]) == own["intensity"].tolist()
+    assert page.evaluate(data, ["counts", "y"]) == cells.groupby("frame").size().tolist()
+    lineage = table.loc[table["lineage_id"] == daughter["lineage_id"], "track_id"]
+    assert page.evaluate(data, ["tree", "id"]) == lineage.astype(str).tolist()
 
 
 def test_a_large_result_is_sampled_and_zooming_draws_the_rest(show, monkeypatch):
-    monkeypatch.setattr(content, "MOST_CELLS", 30_000)
+    monkeypatch.setattr(held, "MOST_CELLS", 30_000)
     tissue = simulate_tissue(30_000, 2, seed=1)
     page = show(result(tissue.cells, tissue.links))
     assert "holds 50% of the tracks" in page.inner_text("#view-note").replace("49%", "50%")
@@ -121,7 +131,8 @@ def test_names_stay_text_and_folders_stay_private(show, tmp_path):
     run = {"inputs": [{"path": f"/patients/{name}"}] * 2, "frames": [0, 1]}
     run["pairs"] = [{"source_frame": 0, "target_frame": 1, "linked": False}]
     markers = pd.DataFrame({"cell_id": [1, 2], "</script><b>PV": [0.25, np.nan]})
-    page = show(result(cells, dict.fromkeys(ENDS, ()), **run), markers=markers)
+    write_report(result(cells, dict.fromkeys(ENDS, ()), **run), tmp_path / "report.html", markers)
+    page = show(tmp_path)
     assert page.inner_text("#warnings") == f"Could not link frame 0 ({name!r}) to frame 1 ({name!r})."
     assert page.locator("#markers th, #markers td").all_inner_texts() == [*markers, "1", "0.25", "2", ""]
     assert set(layer(page, "lone", "label")[:, 0]) == {str(2**62 + 1)}

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -11,14 +12,22 @@ from cellweave.errors import InputError
 from cellweave.io.paths import PathLike
 from cellweave.io.results import result_folder, write_result
 from cellweave.pipeline.graph.linked import LinkedCells
+from cellweave.pipeline.graph.pixels import Opened, RunPixels
 from cellweave.report import write_report
 
 if TYPE_CHECKING:
     import networkx
 
 
+@dataclass(frozen=True, eq=False, repr=False)
 class Tracks(LinkedCells):
     """Cells, the links between them and the record of the run. Make one with `from_links` or `load`."""
+
+    opened: Opened = (None, None)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle holds the tables, and not the movie behind them."""
+        return vars(self) | {"opened": (None, None)}
 
     def save(self, folder: PathLike, *, threads: int | None = None) -> None:
         """Write the result folder. It replaces an earlier result that is unchanged, and nothing else."""
@@ -31,7 +40,7 @@ class Tracks(LinkedCells):
         tables = {"cells": self.cells, "links": self.links, "tracks": self.tracks}
         with result_folder(folder, self.run) as stage:
             write_result(stage, tables, self.run, threads, self.spellings)
-            write_report(self, stage / "report.html")
+            write_report(self, stage / "report.html", pixels=RunPixels(self, self.opened), threads=threads)
             yield stage
 
     def export(
