@@ -125,7 +125,10 @@ def _run(
         return link_with_embeddings(link, frames, embed, runner)
 
     with open_runner(threads, scheduler, store, groups[0].check_unchanged, progress) as runner:
-        results = [replace(link_group(own, runner), spellings=own.spellings) for own in groups]
+        results = [
+            replace(link_group(own, runner), spellings=own.spellings, opened=(own.masks, own.images))
+            for own in groups
+        ]
     if groups[0].group is None:
         return results[0]
     return TrackGroups({tracks.run["group"]: tracks for tracks in results})
