@@ -7,6 +7,7 @@ from scipy.spatial import KDTree
 
 from cellweave.engine import Cells, match
 from cellweave.pipeline.volume.drift import Sample
+from cellweave.report.alignment import ShiftField, as_complex
 from cellweave.transforms.fitting import fit_affine
 
 _REACH = 5
@@ -15,8 +16,6 @@ _STANDARD_ERRORS = 4.0
 # A section is ruined if its share of linked cells is this far below the usual one.
 _RUINED = 0.35
 _MOST_STRAYS, _HOLES = 4, 3
-# At a tear, this share of neighbouring cells move apart by this many times the usual amount.
-_TORN_SHARE, _TORN_JUMP = 0.002, 6.0
 
 
 def find_ruined(counts: np.ndarray, linked: np.ndarray) -> np.ndarray:
@@ -40,17 +39,9 @@ def find_torn(sample: Sample) -> np.ndarray:
 
 def _has_jump(start: np.ndarray, end: np.ndarray) -> bool:
     matrix = fit_affine(start, end, np.ones(len(start)))
-    shift = end - start @ matrix[:, :2].T
-    shares = []
+    shift = as_complex(end - start @ matrix[:, :2].T)
     # Cells on the two sides of a gap are neighbours only in the section that is whole.
-    for points in (start, end):
-        distance, near = (part[:, 1:] for part in KDTree(points).query(points, 7))
-        change = np.linalg.norm(shift[near] - shift[:, None], axis=2)
-        jump = change > _TORN_JUMP * np.median(change) + 0.15 * distance
-        # A wrong link or a bad outline disagrees with every neighbour.
-        sound = (change < 3 * np.median(change) + 0.05 * distance).sum(axis=1) > 1
-        shares.append((jump & sound[:, None] & sound[near]).sum())
-    return max(shares) > max(_TORN_SHARE * near.size, 6)
+    return any(len(ShiftField(as_complex(points), shift).tears()) for points in (start, end))
 
 
 def find_swapped(aligned: list[np.ndarray], noise: float) -> np.ndarray:

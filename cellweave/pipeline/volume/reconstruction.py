@@ -15,6 +15,7 @@ from cellweave.io.results import write_result
 from cellweave.io.tables.names import unclashed
 from cellweave.pipeline.graph.linked import LinkedCells
 from cellweave.pipeline.graph.masks import ResultMasks
+from cellweave.pipeline.graph.pixels import RunPixels
 from cellweave.pipeline.inputs.frame_cells import FrameCells
 from cellweave.pipeline.volume.alignment import StackAlignment
 from cellweave.pipeline.volume.branches import join_branches
@@ -48,7 +49,8 @@ class Reconstruction:
             write_result(stage, tables, run, threads)
             (stage / "markers.parquet").write_bytes(self.markers.to_parquet(index=False))
             write_anndata(stage / "markers.h5ad", self.markers, self.marker_names)
-            write_report(self.tracks, stage / "report.html", self.markers)
+            ids, pixels = self.aligned["cell_id"].to_numpy(), RunPixels(self.tracks)
+            write_report(self.tracks, stage / "report.html", self.markers, cell_ids=ids, pixels=pixels)
             (stage / "transforms").mkdir()
             for frame, transform in zip(self.sections["frame"], self.transforms, strict=True):
                 transform.save(stage / "transforms" / f"frame_{frame:04}.npz")
