@@ -5,6 +5,7 @@ from itertools import chain, pairwise, repeat
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from cellweave._runtime import thread_map
 from cellweave.engine import Overlaps
@@ -25,11 +26,15 @@ def measure_cues(frames: Frames, runner: Runner) -> Iterator[Record]:
     if isinstance(frames, MaskFrames) and (runner.cluster or runner.store):
         return _measure_apart(frames, runner)
     read: Iterator[Any] = chain([None], thread_map(frames.__getitem__, range(len(frames)), runner.threads))
-    return thread_map(lambda pair: _cues(*pair), pairwise(read), runner.threads)
+    return thread_map(lambda pair: frame_cues(*pair), pairwise(read), runner.threads)
 
 
 def features_of(record: Record) -> Record:
     return {name: record[name] for name in ("covariance", "brightness") if name in record}
+
+
+def brightness_of(cells: pd.DataFrame) -> np.ndarray:
+    return cells.filter(regex=r"^intensity(_\d+)?$").to_numpy(np.float64)
 
 
 def overlaps_of(record: Record) -> Overlaps | None:
@@ -58,14 +63,14 @@ def measure_step(
 ) -> Record:
     """A frame's cues, and the columns of its table."""
     frame = read_frame(0, mask, image, spacing)
-    cues = _cues(None if before is None else read_frame(0, before, None, spacing), frame)
+    cues = frame_cues(None if before is None else read_frame(0, before, None, spacing), frame)
     return cues | {f"{_COLUMN}{name}": column.to_numpy() for name, column in frame.cells.items()}
 
 
-def _cues(before: Frame | None, frame: Frame) -> Record:
+def frame_cues(before: Frame | None, frame: Frame) -> Record:
     cues = {}
     if frame.image is not None:
-        cues["brightness"] = frame.cells.filter(regex=r"^intensity(_\d+)?$").to_numpy(np.float64)
+        cues["brightness"] = brightness_of(frame.cells)
     if frame.regions is None or frame.mask is None:
         return cues
     cues["covariance"] = frame.regions.solid_covariance(frame.spacing)

@@ -5,7 +5,7 @@ overlaps for the engine, and aligns them again by its links.
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -66,7 +66,10 @@ def _shared(there: csr_array, back: csr_array, source: Footprints, target: Footp
 
 
 class _Linker:
-    def __init__(self, source: Footprints, target: Footprints, features: Features) -> None:
+    def __init__(
+        self, source: Footprints, target: Footprints, features: Features, **constraints: Any
+    ) -> None:
+        self._constraints = constraints
         width = (source.typical_width + target.typical_width) / 2
         self._sides = [_side(cells, _BLUR * width) for cells in (source, target)]
         self._cells = [
@@ -87,7 +90,7 @@ class _Linker:
             source, target, _entries(sharp, source, target), likeness, (a.contacts, b.contacts)
         )
         prior = transform(a.cells.centroid, threads=1)
-        found = match(*self._cells, prior=prior, overlaps=overlaps, cues=cues, threads=1)
+        found = match(*self._cells, prior=prior, overlaps=overlaps, cues=cues, threads=1, **self._constraints)
         mean_area = np.sqrt(a.cells.area[found.source] * b.cells.area[found.target])
         overlap = np.minimum(_entries(sharp, found.source, found.target) / mean_area, 1)
         return MaskLinks(found.source, found.target, found.probability, overlap)
@@ -98,7 +101,12 @@ def _entries(matrix: csr_array, rows: np.ndarray, columns: np.ndarray) -> np.nda
 
 
 def link_masks(
-    source: Footprints, target: Footprints, features: Features, by_centroids: Match, packed: bool
+    source: Footprints,
+    target: Footprints,
+    features: Features,
+    by_centroids: Match,
+    packed: bool,
+    **constraints: Any,
 ) -> MaskLinks | None:
     """None if no alignment is better than chance. `by_centroids` holds the engine's links, in the same rows.
 
@@ -107,7 +115,7 @@ def link_masks(
     transform = _first_alignment(source, target, by_centroids, packed)
     if transform is None:
         return None
-    linker = _Linker(source, target, features)
+    linker = _Linker(source, target, features, **constraints)
     first = links = linker.link(transform)
     # One smooth warp would close a tear.
     if transform.pieces > 1 or not packed:

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from cellweave.engine import Cells, Match, match
+from cellweave.engine.solve.constraints import Constraints
 from cellweave.io.images.masks import MaskPlane
 from cellweave.io.store import Record
 
@@ -21,15 +22,17 @@ def link_pair(
     prior: np.ndarray | None,
     masks: tuple[MaskPlane, MaskPlane] | None,
     pixel_area: float,
+    constraints: Constraints | None = None,
     *,
     threads: int | None = None,
 ) -> Record:
     """Links by centroids, with every feature as a cue. Masks are read again where those fail."""
-    found = match(source, target, prior=prior, cues=list(source.features), threads=threads)
+    given = constraints._asdict() if constraints else {}
+    found = match(source, target, prior=prior, cues=list(source.features), threads=threads, **given)
     if masks is not None and len(source) and len(target):
         packed = min(_coverage(source), _coverage(target)) * pixel_area > _PACKED
         if packed or found.probability.sum() < _POORLY_LINKED * min(len(source), len(target)):
-            found = _with_masks(found, (source, target), masks, packed)
+            found = _with_masks(found, (source, target), masks, packed, given)
     fitted = {
         "names": np.array(list(found.parameters), str),
         "values": np.array(list(found.parameters.values())),
@@ -52,7 +55,11 @@ def _coverage(cells: Cells) -> float:
 
 
 def _with_masks(
-    found: Match, cells: tuple[Cells, Cells], masks: tuple[MaskPlane, MaskPlane], packed: bool
+    found: Match,
+    cells: tuple[Cells, Cells],
+    masks: tuple[MaskPlane, MaskPlane],
+    packed: bool,
+    constraints: dict[str, np.ndarray],
 ) -> Match:
     from cellweave.features.packed.footprints import take_footprints
     from cellweave.pipeline.linking.mask_links import link_masks
@@ -66,7 +73,8 @@ def _with_masks(
     order = np.argsort(ours[found.source])
     given = Match(ours[found.source][order], theirs[found.target][order], found.probability[order])
     features = [{name: v[row] for name, v in c.features.items()} for c, row in zip(cells, rows, strict=True)]
-    links = link_masks(source, target, features, given, packed)
+    bound = {name: np.column_stack([ours[own[:, 0]], theirs[own[:, 1]]]) for name, own in constraints.items()}
+    links = link_masks(source, target, features, given, packed, **bound)
     if links is None or not len(links.source):
         return found
     first, second = rows[0][links.source], rows[1][links.target]
