@@ -15,7 +15,7 @@ from cellweave.pipeline.review.corrections import ENDS, correct
 from cellweave.report import write_report
 
 OFFLINE = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
-CORRECTIONS = 20
+CORRECTIONS = 100
 
 
 def report() -> Rows:
@@ -46,26 +46,35 @@ def corrections() -> Rows:
     """Force true links that a run missed, one at a time. Compare with only swapping each link in."""
     cells, truth, _ = case_maker("section_cases").make("dirty", 1)
     runs = [("Ultraplex outlines, `dirty`", link_sections(cells), truth)]
-    cells, _, truth = real_timelapse("epidermis:2")
-    runs.append(("Epidermis, every 2nd frame", link_timelapse(cells), truth))
+    for name, case in ("Epidermis", "epidermis:2"), ("E. coli", "ecoli:2"):
+        cells, masks, truth = real_timelapse(case)
+        runs += [
+            (f"{name}, every 2nd frame, {kind}", link_timelapse(given), truth)
+            for kind, given in (("table", cells), ("masks", masks))
+        ]
     for name, tracks, truth in runs:
         true = truth[(truth["source_label"] > 0) & (truth["target_label"] > 0)]
         true = true[true["target_frame"] == true["source_frame"] + 1].merge(tracks.links, "left", ENDS)
-        missed = true.loc[true["probability"].isna(), ENDS].sample(CORRECTIONS, random_state=0)
-        before, swapped, solved, seconds = count_errors(tracks.links, truth), [], [], []
+        missed = true.loc[true["probability"].isna(), ENDS]
+        missed = missed.sample(min(CORRECTIONS, len(missed)), random_state=0)
+        ends, before, scores = tracks.links[ENDS].to_numpy(), count_errors(tracks.links, truth), []
+        wrong = (
+            tracks.links.merge(true[ENDS], "left", ENDS, indicator=True)["_merge"] == "left_only"
+        ).to_numpy()
         for link in missed.to_numpy():
             took, mended = timed(partial(correct, tracks, forced=[link]))
-            ends = tracks.links[ENDS].to_numpy()
-            # By hand, a rival at the source is removed only if it is wrong.
-            wrong = tracks.links.merge(true[ENDS], "left", ENDS, indicator=True)["_merge"] == "left_only"
-            rival = (ends[:, 2:] == link[2:]).all(axis=1) | ((ends[:, :2] == link[:2]).all(axis=1) & wrong)
-            edited = pd.DataFrame([*ends[~rival], link], columns=ENDS).assign(probability=1.0)
-            swapped.append(before - count_errors(edited, truth))
-            solved.append(before - count_errors(mended.links, truth))
-            seconds.append(took)
+            at_source, at_target = (ends == link).reshape(-1, 2, 2).all(axis=2).T
+            swaps = [
+                pd.DataFrame([*ends[~(at_target | rival)], link], columns=ENDS)
+                for rival in (at_source, at_source & wrong)
+            ]
+            scores.append([*(before - count_errors(links, truth) for links in (*swaps, mended.links)), took])
+        plain, knowing, solved, seconds = np.transpose(scores)
         yield {
             "Data": name,
-            "Swapping the link in": np.mean(swapped),
-            "`correct`": np.mean(solved),
+            "Links": len(missed),
+            "Swap": plain.mean(),
+            "Swap that knows the sisters": knowing.mean(),
+            "`correct`": solved.mean(),
             "Its median seconds": np.median(seconds),
         }

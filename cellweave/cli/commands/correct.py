@@ -1,4 +1,4 @@
-"""Force or forbid links in a result, and solve the pairs around them again."""
+"""Force or forbid links or mark debris in a result, and solve the pairs around them again."""
 
 import argparse
 from pathlib import Path
@@ -9,7 +9,9 @@ from cellweave.cli.summary import summary
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_result(parser)
-    what = "a table with source_frame, source_label, target_frame, target_label and action: force or forbid"
+    what = (
+        "a table of source_frame, source_label, target_frame, target_label and action (force, forbid, debris)"
+    )
     parser.add_argument("corrections", type=Path, metavar="FILE.csv", help=what)
     options.add_output(parser, what="the corrected result folder")
     options.add_threads(parser)
@@ -28,4 +30,6 @@ def run(arguments: argparse.Namespace) -> None:
     solved = ", ".join(f"{first} to {last}" for first, last in after.run["solved_again"]) or "none"
     print(summary(after))
     print(f"Frames solved again: {solved}. Links added: {added:,}. Links removed: {removed:,}.")
+    for missing in after.run["solved_without"]:
+        print(f"Solved without some of the run's evidence. {missing}")
     print(f"Wrote {arguments.output}.")

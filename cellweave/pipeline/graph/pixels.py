@@ -23,10 +23,10 @@ Opened = tuple[Masks | None, Images | None]
 class RunPixels:
     """Frames are counted from 0. `notes` say what the run had and is now missing, and name no folder."""
 
-    def __init__(self, tracks: LinkedCells, opened: Opened = (None, None)) -> None:
+    def __init__(self, tracks: LinkedCells, opened: Opened = (None, None), *, images: bool = True) -> None:
         run, self._tracks = tracks.run, tracks
         self.notes: list[str] = []
-        self.masks, self.images = opened
+        self.masks, self.images = opened[0], opened[1] if images else None
         self.outlines: RoiSets | None = None
         position, kind = run.get("position"), run.get("input_kind")
         if has_stored_masks(tracks) and kind == "rois":
@@ -35,7 +35,7 @@ class RunPixels:
             self.masks = self._open("inputs", "masks", lambda files: open_masks(files, position))
         elif kind == "masks" and self.masks is None:
             self.notes.append("The run's masks were arrays, which its result does not keep.")
-        if run.get("images"):
+        if images and run.get("images"):
             options = {"ndim": len(tracks.axes), "count": len(tracks.frames), "position": position}
             self.images = self._open("images", "images", lambda files: open_images(files, **options))
         self._pixel = np.ones(len(tracks.axes))  # in the unit of the cells' positions

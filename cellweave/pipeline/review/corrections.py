@@ -1,4 +1,4 @@
-"""Forced and forbidden links: read them, check them against one another, and apply them to a result."""
+"""Forced links, forbidden links and debris: read them, check them together, and apply them to a result."""
 
 import time
 from collections.abc import Iterator
@@ -22,9 +22,8 @@ from cellweave.pipeline.result.tracks import Tracks
 from cellweave.pipeline.review.mending import mend
 
 ENDS = LINK_COLUMNS[:4]
-_FORCES = dict.fromkeys(("force", "forced", "accept"), True) | dict.fromkeys(
-    ("forbid", "forbidden", "reject"), False
-)
+_SPELLINGS = {"force": ("forced", "accept"), "forbid": ("forbidden", "reject"), "debris": ()}
+_ACTIONS = {word: action for action, others in _SPELLINGS.items() for word in (action, *others)}
 _NAMED = 10
 
 
@@ -34,33 +33,43 @@ def correct(
     *,
     forced: Any = (),
     forbidden: Any = (),
+    debris: Any = (),
     threads: int | None = None,
 ) -> Tracks:
     """A new result that obeys these corrections and the earlier ones. Only affected pairs are solved again.
 
-    `corrections` is a table or its path, with the four columns of a link and `action`: force or forbid.
-    `forced` and `forbidden` are rows of (source frame, source label, target frame, target label).
+    `corrections` is a table or its path, with the four columns of a link and `action`: force, forbid or
+    debris. `forced` and `forbidden` are rows of (source frame, source label, target frame, target label).
+    `debris` is rows of (frame, label): cells that are to have no link.
     """
     start, tracks = time.perf_counter(), Tracks.of(tracks)
-    given = [_listed(forced, "forced"), _listed(forbidden, "forbidden")]
+    given = [_listed(forced, "forced"), _listed(forbidden, "forbidden"), _listed(debris, "debris")]
     given += [] if corrections is None else [_read(corrections)]
     new = _located(tracks, pd.concat(given, ignore_index=True))
     earlier = _located(tracks, _recorded(tracks.run))
-    # A second verdict on the same link is a change of mind.
-    standing = earlier[~among(_rows(earlier), _rows(new))]
-    every = pd.concat([standing, new], ignore_index=True).drop_duplicates(["source", "target", "forced"])
+    standing = earlier[~_overruled(earlier, new)]
+    every = pd.concat([standing, new], ignore_index=True).drop_duplicates(["source", "target", "action"])
     _refuse(list(_contradictions(every, 2 if tracks.run.get("mode") == "timelapse" else 1)))
 
-    found, solved = mend(tracks, _by_action(earlier), _by_action(every), threads)
-    actions = every[ENDS].assign(action=np.where(every["forced"], "force", "forbid"))
+    was_debris, is_debris = (_rows(table, "debris")[:, 0] for table in (earlier, every))
+    found, solved, missing = mend(tracks, _by_action(earlier), _by_action(every), is_debris, threads)
     run = tracks.run | {
         "pairs": list(_recount(tracks, found, solved)),
-        "corrections": actions.to_dict("records"),
+        "corrections": every[[*ENDS, "action"]].to_dict("records"),
         "solved_again": solved,
+        "solved_without": missing,
         "timings": tracks.run.get("timings", {}) | {"correct": time.perf_counter() - start},
     }
-    corrected = Tracks.from_rows(tracks.cells.drop(columns=["track_id", "lineage_id"]), found, run)
-    return replace(corrected, spellings=tracks.spellings)
+    cells = tracks.cells.drop(columns=["track_id", "lineage_id"])
+    if len(was_debris) or len(is_debris):
+        faults = (
+            cells["mask_fault"].to_numpy(object, copy=True)
+            if "mask_fault" in cells
+            else np.full(len(cells), "", object)
+        )
+        faults[was_debris], faults[is_debris] = "", "spurious"
+        cells = cells.assign(mask_fault=faults)
+    return replace(Tracks.from_rows(cells, found, run), spellings=tracks.spellings, opened=tracks.opened)
 
 
 def changes(before: Tracks, after: Tracks) -> tuple[int, int]:
@@ -76,27 +85,41 @@ def _read(source: PathLike | pd.DataFrame) -> pd.DataFrame:
         table, where = read_table(Path(source)), str(source)
     name = next((name for name in table.columns if plain_name(name) == "action"), None)
     if name is None:
-        raise InputError(f"{where} has no column 'action', which says force or forbid for each link")
+        raise InputError(f"{where} has no column 'action', which says force, forbid or debris for each row")
     # So that a copy of links.csv can be marked here and there.
     actions = table[name].astype("string").fillna("").str.strip().str.lower()
-    refuse(table, name, where, ~actions.isin([*_FORCES, ""]).to_numpy(bool), "force or forbid")
+    refuse(table, name, where, ~actions.isin([*_ACTIONS, ""]).to_numpy(bool), "force or forbid, or debris")
     marked = (actions != "").to_numpy(bool)
     table = table.loc[marked, [plain_name(name) != "probability" for name in table.columns]]
+    actions = actions[marked].map(_ACTIONS).to_numpy(object)
+    columns = {plain_name(name): name for name in table.columns}
+    # Debris is the cell at a row's source, and is held as a link from that cell to itself.
+    for own, other in zip(map(plain_name, ENDS[:2]), map(plain_name, ENDS[2:]), strict=True):
+        if own in columns and other in columns and (actions == "debris").any():
+            table[columns[other]] = (
+                table[columns[other]]
+                .astype(object)
+                .mask(actions == "debris", table[columns[own]])
+                .infer_objects()
+            )
     place = "line" if table.index.name == "line" else "row"
-    return link_table(table, where)[ENDS].assign(
-        forced=[_FORCES[action] for action in actions[marked]],
-        place=[f"{where}, {place} {index}" for index in table.index],
+    places = [f"{where}, {place} {index}" for index in table.index]
+    return link_table(table, where)[ENDS].assign(action=actions, place=places)
+
+
+def _listed(rows: Any, name: str) -> pd.DataFrame:
+    repeats, words = (
+        (2, "two numbers: frame, label") if name == "debris" else (1, f"four numbers: {', '.join(ENDS)}")
     )
-
-
-def _listed(links: Any, name: str) -> pd.DataFrame:
-    if not isinstance(links, pd.DataFrame):
+    if name == "debris" and isinstance(rows, pd.DataFrame):
+        rows = rows.filter(["frame", "label"]).to_numpy()
+    if not isinstance(rows, pd.DataFrame):
         try:
-            links = pd.DataFrame([tuple(link) for link in links], columns=ENDS)
+            rows = pd.DataFrame([tuple(row) * repeats for row in rows], columns=ENDS)
         except (TypeError, ValueError):
-            raise InputError(f"{name} must be rows of four numbers: {', '.join(ENDS)}") from None
-    places = [f"{name}[{index}]" for index in range(len(links))]
-    return link_table(links, name)[ENDS].assign(forced=name == "forced", place=places)
+            raise InputError(f"{name} must be rows of {words}") from None
+    places = [f"{name}[{index}]" for index in range(len(rows))]
+    return link_table(rows, name)[ENDS].assign(action=_ACTIONS[name], place=places)
 
 
 def _recorded(run: dict[str, Any]) -> pd.DataFrame:
@@ -109,7 +132,7 @@ def _located(tracks: Tracks, table: pd.DataFrame) -> pd.DataFrame:
     ends = table[ENDS].to_numpy(np.int64)
     ends = np.where((ends[:, 0] > ends[:, 2])[:, None], ends[:, [2, 3, 0, 1]], ends)
     table = pd.DataFrame(ends, columns=ENDS).assign(
-        forced=table["forced"].to_numpy(bool), place=table["place"].to_numpy()
+        action=table["action"].to_numpy(object), place=table["place"].to_numpy()
     )
     index, faults = CellIndex(tracks.cells), []
     for end, (frames, labels) in ("source", ends.T[:2]), ("target", ends.T[2:]):
@@ -118,18 +141,27 @@ def _located(tracks: Tracks, table: pd.DataFrame) -> pd.DataFrame:
             f"{table['place'][row]}: frame {frames[row]} has no label {labels[row]}"
             for row in np.flatnonzero(table[end] < 0)
         ]
-    faults += [f"{place}: both cells are in one frame" for place in table["place"][ends[:, 0] == ends[:, 2]]]
-    _refuse(faults)
+    level = (ends[:, 0] == ends[:, 2]) & (table["action"] != "debris")
+    faults += [f"{place}: both cells are in one frame" for place in table["place"][level]]
+    _refuse(list(dict.fromkeys(faults)))
     return table
 
 
+def _overruled(earlier: pd.DataFrame, new: pd.DataFrame) -> np.ndarray:
+    """A second verdict on a link is a change of mind. So is debris that was forced, or the reverse."""
+    rows, action = _rows(earlier), earlier["action"].to_numpy()
+    unlinked = (action == "force") & np.isin(rows, _rows(new, "debris")).any(axis=1)
+    revived = (action == "debris") & np.isin(rows[:, 0], _rows(new, "force"))
+    return among(rows, _rows(new)) | unlinked | revived
+
+
 def _by_action(table: pd.DataFrame) -> Constraints:
-    rows, forced = _rows(table), table["forced"].to_numpy(bool)
-    return Constraints(rows[forced], rows[~forced])
+    return Constraints(_rows(table, "force"), _rows(table, "forbid"))
 
 
-def _rows(table: pd.DataFrame) -> np.ndarray:
-    return table[["source", "target"]].to_numpy(np.int64)
+def _rows(table: pd.DataFrame, action: str | None = None) -> np.ndarray:
+    rows = np.column_stack([table["source"], table["target"]]).astype(np.int64)
+    return rows if action is None else rows[table["action"].to_numpy() == action]
 
 
 def _contradictions(table: pd.DataFrame, most_targets: int) -> Iterator[str]:
@@ -139,7 +171,9 @@ def _contradictions(table: pd.DataFrame, most_targets: int) -> Iterator[str]:
     for _, both in table[table.duplicated(["source", "target"], keep=False)].groupby(["source", "target"]):
         link = f"{name(both.iloc[0], 'source')} to {name(both.iloc[0], 'target')}"
         yield f"the link from {link} is both forced and forbidden ({'; '.join(both['place'])})"
-    forced = table[table["forced"]]
+    forced, debris = (table[table["action"] == action] for action in ("force", "debris"))
+    for _, cell in debris[debris["source"].isin(_rows(forced).ravel())].iterrows():
+        yield f"{name(cell, 'source')} is debris ({cell['place']}), but is in a forced link too"
     for end, other, most in ("source", "target", most_targets), ("target", "source", 1):
         for _, rivals in forced[forced.groupby(end)[end].transform("size") > most].groupby(end):
             partners = " and ".join(f"{name(link, other)} ({link['place']})" for _, link in rivals.iterrows())

@@ -12,7 +12,7 @@ from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 from cellweave._runtime import thread_count
-from cellweave.engine import Cells, link, match
+from cellweave.engine import Cells, match
 from cellweave.engine.links import Observer
 
 if TYPE_CHECKING:
@@ -40,6 +40,7 @@ class Profile:
     stages: dict[str, Stage]
     threads: int
     run_seconds: dict[str, float] = field(default_factory=dict)  # the steps of the run that was profiled
+    missing: list[str] = field(default_factory=list)  # what the run had, and the profile had not
 
     def to_json(self) -> str:
         stages = [{"name": name, **vars(stage)} for name, stage in self.stages.items()]
@@ -63,6 +64,7 @@ class Profile:
         lines += [
             f"{'run: ' + name:<24}{seconds * 1e3:>11,.2f}" for name, seconds in self.run_seconds.items()
         ]
+        lines += [f"Profiled without some of the run's evidence. {missing}" for missing in self.missing]
         return "\n".join(lines)
 
 
@@ -74,20 +76,19 @@ def profile_match(source: Cells, target: Cells, **options: Any) -> Profile:
 
 
 def profile_run(tracks: "Tracks", threads: int | None = None) -> Profile:
-    """Profile the engine on a result's positions and sizes: a whole time-lapse, or each pair in turn."""
+    """Profile the engine with the run's cues: a whole time-lapse, or each pair by its centroids."""
+    from cellweave.pipeline.review.evidence import Evidence
 
-    def pair(source: Cells, target: Cells) -> Job:
-        return lambda observer: match(source, target, threads=threads, on_stage=observer)
+    def job(solve: Callable[..., Any]) -> Job:
+        return lambda observer: solve(on_stage=observer)
 
-    stack = tracks.by_frame
-    if tracks.run.get("mode") == "timelapse":
-        frames = list(map(stack.cells, range(len(stack))))
-        jobs: list[Job] = [
-            lambda observer: link(frames, times=stack.numbers, threads=threads, on_stage=observer)
-        ]
+    evidence, count = Evidence(tracks, threads), len(tracks.frames)
+    if evidence.timelapse:
+        solves = [evidence.movie((0, count - 1))]
     else:
-        jobs = [pair(*cells) for cells in pairwise(map(stack.cells, range(len(stack))))]
-    return replace(_profile(jobs, threads), run_seconds=dict(tracks.run.get("timings", {})))
+        solves = list(map(evidence.by_centroids, pairwise(range(count))))
+    timings = dict(tracks.run.get("timings", {}))
+    return replace(_profile(list(map(job, solves)), threads), run_seconds=timings, missing=evidence.missing)
 
 
 def _profile(jobs: Sequence[Job], threads: int | None) -> Profile:
