@@ -36,12 +36,17 @@ def positions(tracks: Tracks, rows: Sequence[int] | None = None) -> np.ndarray:
     return cells[["frame", *tracks.axes]].to_numpy(np.float64)
 
 
-def selected_cell(layer: Points) -> int:
-    """The selected point's row in the result, or -1. Points may have been added or deleted since."""
-    tracks, (point,) = layer.metadata[RESULT], layer.selected_data
-    frame, label = layer.data[[point], 0].astype(np.int64), layer.features["label"].to_numpy()[[point]]
-    row = int(CellIndex(tracks.cells).find(frame, label)[0])
-    return row if np.allclose(positions(tracks, [row]), layer.data[point]) else -1
+def selected_cells(layer: Points) -> list[int]:
+    """The selected points' rows in the result, or -1. Points may have been added or deleted since."""
+    tracks, points = (
+        layer.metadata[RESULT],
+        sorted(point for point in layer.selected_data if point < len(layer.data)),
+    )
+    frames, labels = layer.data[points, 0].astype(np.int64), layer.features["label"].to_numpy()[points]
+    rows = CellIndex(tracks.cells).find(frames, labels)
+    return np.where(
+        np.isclose(positions(tracks, rows.tolist()), layer.data[points]).all(axis=1), rows, -1
+    ).tolist()
 
 
 def dot_size(tracks: Tracks) -> float:

@@ -16,7 +16,14 @@ def _folder(path: str) -> Path:
 
 
 def _read(path: str) -> list[Any]:
+    from napari.utils.notifications import show_warning
+
     from cellweave.napari.layers import result_layers
+    from cellweave.napari.pixels import pixel_layers
     from cellweave.pipeline.result.tracks import Tracks
 
-    return result_layers(Tracks.load(_folder(path)), _folder(path).resolve().name)
+    tracks, name = Tracks.load(_folder(path)), _folder(path).resolve().name
+    layers, notes = pixel_layers(tracks, name)
+    for note in notes:
+        show_warning(note)
+    return layers + result_layers(tracks, name)

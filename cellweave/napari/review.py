@@ -1,9 +1,10 @@
 """A walk through a result's doubtful links, and the verdicts given on the way. It knows nothing of Qt."""
 
 import numpy as np
+import pandas as pd
 
 from cellweave.pipeline.result.tracks import Tracks
-from cellweave.pipeline.review.corrections import correct
+from cellweave.pipeline.review.corrections import ENDS, correct
 from cellweave.report.content import doubtful_links
 from cellweave.transforms.fitting import fit_affine
 
@@ -14,20 +15,42 @@ Link = tuple[int, int]  # rows of the cells
 
 
 class Review:
+    """The link under review is one of the selected cells', or with none selected the queue's."""
+
     def __init__(self, tracks: Tracks) -> None:
         self.tracks, self.place = tracks, 0
         self.queue = doubtful_links(tracks)
-        self.verdicts: dict[Link, bool] = {}
+        # Debris is a cell paired with itself.
+        self.verdicts: dict[Link, str] = {}
+        self.selected: list[int] = []
+        self._offered = self.queue[:0]
+
+    def select(self, cells: list[int]) -> None:
+        """One cell offers its links, the one into it first. Two offer the link between them."""
+        into, out = (np.isin(ends, cells) for ends in (self.tracks.target, self.tracks.source))
+        offered = [into, out] if len(cells) == 1 else [into & out & (len(cells) == 2)]
+        self.selected, self._offered = cells, np.concatenate(list(map(np.flatnonzero, offered)))
+
+    def offer_next(self) -> None:
+        self._offered = np.roll(self._offered, -1)
+
+    @property
+    def _row(self) -> int | None:
+        rows = self._offered if self.selected else self.queue[self.place :]
+        return rows[0] if len(rows) else None
 
     @property
     def link(self) -> Link | None:
-        if not len(self.queue):
-            return None
-        row = self.queue[self.place]
-        return int(self.tracks.source[row]), int(self.tracks.target[row])
+        row = self._row
+        return None if row is None else (int(self.tracks.source[row]), int(self.tracks.target[row]))
 
     def step(self, by: int) -> None:
         self.place = (self.place + by) % max(len(self.queue), 1)
+
+    def judge(self, link: Link, action: str) -> None:
+        """A second verdict replaces the first, and is then the one that is undone first."""
+        self.verdicts.pop(link, None)
+        self.verdicts[link] = action
 
     def key(self, row: int) -> tuple[int, int]:
         """A cell's frame and label."""
@@ -35,22 +58,19 @@ class Review:
 
     def describe(self) -> str:
         if self.link is None:
-            return "No doubtful links."
+            return "The selection has no link, or no single one." if self.selected else "No doubtful links."
         source, target = ("frame {}, label {}".format(*self.key(row)) for row in self.link)
-        probability = self.tracks.links["probability"].iloc[self.queue[self.place]]
-        verdict = {None: "", True: ", accepted", False: ", rejected"}[self.verdicts.get(self.link)]
-        return (
-            f"Doubtful link {self.place + 1:,} of {len(self.queue):,}\n"
-            f"from {source}\nto {target}\nprobability {probability:.2f}{verdict}"
-        )
+        probability = self.tracks.links["probability"].to_numpy()[self._row]
+        verdict = {None: "", "force": ", accepted", "forbid": ", rejected"}[self.verdicts.get(self.link)]
+        title = f"Doubtful link {self.place + 1:,} of {len(self.queue):,}"
+        if self.selected:
+            title = "Selected link" + (f", one of {len(self._offered)}" if len(self._offered) > 1 else "")
+        return f"{title}\nfrom {source}\nto {target}\nprobability {probability:.2f}{verdict}"
 
     def solve(self) -> Tracks:
         """The result with every verdict applied."""
-        forced, forbidden = (
-            [(*self.key(a), *self.key(b)) for (a, b), accepted in self.verdicts.items() if accepted is kind]
-            for kind in (True, False)
-        )
-        return correct(self.tracks, forced=forced, forbidden=forbidden)
+        rows = [(*self.key(a), *self.key(b), action) for (a, b), action in self.verdicts.items()]
+        return correct(self.tracks, pd.DataFrame(rows, columns=[*ENDS, "action"]))
 
     def counterparts(self, link: Link) -> np.ndarray:
         """The target and the cells around it, as rows of (z,) y, x, carried back into the source's frame.

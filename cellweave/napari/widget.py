@@ -1,7 +1,6 @@
 """The dock widget: link a layer, step through the doubtful links, solve again and save."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -29,7 +28,7 @@ from cellweave.napari.layers import (
     placement,
     positions,
     result_layers,
-    selected_cell,
+    selected_cells,
 )
 from cellweave.napari.review import Review
 from cellweave.pipeline.linking.linker import link_sections, link_timelapse
@@ -58,11 +57,14 @@ class LinkWidget(QWidget):
             "Review",
             [self.current],
             {"Previous": partial(self.step, -1), "Flip": self.flip, "Next": partial(self.step, 1)},
-            {"Accept": partial(self.judge, True), "Reject": partial(self.judge, False)},
+            {"Accept": partial(self.judge, "force"), "Reject": partial(self.judge, "forbid")},
+            {"Other link": self.other_link, "Debris": self.mark_debris},
             {"Join selected cell": self.join, "Undo": self.undo},
             {"Solve again": self.solve, "Save...": self._ask_and_save},
         )
         self.buttons["Flip"].setToolTip("Go to the other end of the link")
+        self.buttons["Other link"].setToolTip("Go to the selected cell's next link")
+        self.buttons["Debris"].setToolTip("The selected cells are no cells, and get no links")
         self.buttons["Join selected cell"].setToolTip(
             "Force a link: select one cell and press, then the other"
         )
@@ -89,7 +91,8 @@ class LinkWidget(QWidget):
         self._start("Linking", lambda: link(layer_cells(layer), spacing=spacing), done)
 
     def step(self, by: int) -> None:
-        if self.review is not None:
+        if self.review is not None and self._cells is not None:
+            self._cells.selected_data = set()
             self.review.step(by)
             self._show_link()
 
@@ -99,11 +102,32 @@ class LinkWidget(QWidget):
             at_source = np.isclose(self.viewer.dims.point[-len(source)], source[0])
             self._look_at(target if at_source else source)
 
-    def judge(self, accepted: bool) -> None:
-        if self.review is not None and self.review.link is not None:
-            self.review.verdicts[self.review.link] = accepted
-            self._count_verdicts()
+    def judge(self, action: str) -> None:
+        if self.review is None:
+            return
+        if self.review.link is None:
+            self.status.setText("Select one linked cell, or both cells of a link.")
+            return
+        self.review.judge(self.review.link, action)
+        self._count_verdicts()
+        if not self.review.selected:
             self.step(1)
+
+    def other_link(self) -> None:
+        if self.review is not None:
+            self.review.offer_next()
+            self._mark_link()
+
+    def mark_debris(self) -> None:
+        if self.review is None or self._cells is None:
+            return
+        rows = selected_cells(self._cells)
+        if not rows or min(rows) < 0:
+            self.status.setText(f"Select points of {self._cells.name} that were not added or moved.")
+            return
+        for row in rows:
+            self.review.judge((row, row), "debris")
+        self._count_verdicts()
 
     def join(self) -> None:
         if self.review is None or self._cells is None:
@@ -111,20 +135,20 @@ class LinkWidget(QWidget):
         if len(self._cells.selected_data) != 1:
             self.status.setText(f"Select one point of {self._cells.name} first.")
             return
-        row = selected_cell(self._cells)
+        (row,) = selected_cells(self._cells)
         if row < 0:
             self.status.setText("That point was added or moved, and is not a cell of the result.")
         elif self._picked is None:
             self._picked = row
             self.status.setText("Now select its partner in another frame, and press again.")
         else:
-            self.review.verdicts[min(self._picked, row), max(self._picked, row)], self._picked = True, None
+            self.review.judge((min(self._picked, row), max(self._picked, row)), "force")
+            self._picked = None
             self._count_verdicts()
 
     def undo(self) -> None:
         if self.review is not None and self.review.verdicts:
             self.review.verdicts.popitem()
-            self.current.setText(self.review.describe())
             self._count_verdicts()
 
     def solve(self, folder: str | None = None) -> None:
@@ -145,7 +169,8 @@ class LinkWidget(QWidget):
                     self.viewer.layers.remove(layer)
                 self._add(tracks, cells.name.removesuffix(" cells"), placement(cells))
             changed = "Links added: {:,}. Links removed: {:,}.".format(*changes(review.tracks, tracks))
-            self.status.setText(f"{changed} Saved in {folder}." if folder else changed)
+            missing = tracks.run["solved_without"] if tracks is not review.tracks else []
+            self.status.setText(" ".join([changed, *missing, *[f"Saved in {folder}."] * bool(folder)]))
 
         self._start("Solving", work, done)
 
@@ -181,8 +206,14 @@ class LinkWidget(QWidget):
                 self.layer.setCurrentIndex(self.layer.count() - 1)
         cells = next((layer for layer in reversed(layers) if layer.metadata.get(RESULT)), None)
         if cells is not self._cells:
+            if self._cells is not None:
+                self._cells.selected_data.events.items_changed.disconnect(self._selection_changed)
+            if cells is not None:
+                cells.selected_data.events.items_changed.connect(self._selection_changed)
             self._cells, self._picked = cells, None
             self.status.clear()
+            if _MARKS in self.viewer.layers:
+                self.viewer.layers[_MARKS].visible = False
             # On the layer, so that verdicts outlive a look at another result.
             self.review = cells and cells.metadata.setdefault("review", Review(cells.metadata[RESULT]))
         self.current.setText(
@@ -191,28 +222,44 @@ class LinkWidget(QWidget):
         self._linking.setEnabled(self.layer.count() > 0)
         self._reviewing.setEnabled(self.review is not None)
 
+    def _selection_changed(self, *_: Any) -> None:
+        if self.review is not None and self._cells is not None:
+            self.review.select(selected_cells(self._cells))
+            self._mark_link()
+
     def _show_link(self) -> None:
+        self._mark_link()
+        if self.review is not None and self.review.link is not None and self._cells is not None:
+            self.viewer.scene.camera.zoom = 600 / (
+                35 * dot_size(self.review.tracks) * abs(self._cells.scale[-1])
+            )
+            self._look_at(self._cells.data_to_world(positions(self.review.tracks, self.review.link)[0]))
+
+    def _mark_link(self) -> None:
         """Ring the source, and lay the later frame's cells over it with the target in orange."""
-        with suppress(ValueError):
-            self.viewer.layers.remove(_MARKS)
-        if self.review is None or self.review.link is None or self._cells is None:
+        if self.review is None or self._cells is None:
             return
-        ends, size = positions(self.review.tracks, self.review.link), dot_size(self.review.tracks)
-        others = np.insert(self.review.counterparts(self.review.link), 0, ends[0, 0], axis=1)
-        colours = [_SOURCE, _TARGET, _TARGET, *[_OTHER] * (len(others) - 1)]
-        self.viewer.add_points(
-            np.vstack([ends, others]),
-            name=_MARKS,
-            size=[size * (1.8 if colour == _OTHER else 2.6) for colour in colours],
-            face_color="transparent",
-            border_color=colours,
-            border_width=0.1,
-            metadata={RESULT: None},
-            **placement(self._cells),
-        )
-        self.viewer.layers.selection.active = self._cells
-        self.viewer.scene.camera.zoom = 600 / (35 * size * abs(self._cells.scale[-1]))
-        self._look_at(self._cells.data_to_world(ends[0]))
+        self.current.setText(self.review.describe())
+        if _MARKS in self.viewer.layers and self.viewer.layers[_MARKS].metadata["of"] is not self._cells:
+            self.viewer.layers.remove(_MARKS)
+        if _MARKS not in self.viewer.layers:
+            look = {
+                "face_color": "transparent",
+                "border_width": 0.1,
+                "metadata": {RESULT: None, "of": self._cells},
+            }
+            self.viewer.add_points(name=_MARKS, ndim=self._cells.ndim, **look, **placement(self._cells))
+            self.viewer.layers.selection.active = self._cells
+        # The layer is refilled and not replaced, which would interrupt the click that selects a cell.
+        marks, link = self.viewer.layers[_MARKS], self.review.link
+        marks.visible = link is not None
+        if link is not None:
+            ends, size = positions(self.review.tracks, link), dot_size(self.review.tracks)
+            others = np.insert(self.review.counterparts(link), 0, ends[0, 0], axis=1)
+            colours = [_SOURCE, _TARGET, _TARGET, *[_OTHER] * (len(others) - 1)]
+            marks.data = np.vstack([ends, others])
+            marks.size = [size * (1.8 if colour == _OTHER else 2.6) for colour in colours]
+            marks.border_color = colours
 
     def _look_at(self, point: Any) -> None:
         dims = self.viewer.dims
@@ -221,6 +268,7 @@ class LinkWidget(QWidget):
 
     def _count_verdicts(self) -> None:
         if self.review is not None:
+            self.current.setText(self.review.describe())
             self.status.setText(f"Corrections waiting to be solved: {len(self.review.verdicts):,}.")
 
     def _group(self, title: str, *rows: list[QWidget] | dict[str, Callable[[], None]]) -> QGroupBox:

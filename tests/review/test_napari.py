@@ -8,6 +8,7 @@ from importlib.resources import files
 
 import numpy as np
 import pytest
+import tifffile
 
 from cellweave import Tracks, link_sections
 from cellweave.evaluation.culture import simulate_timelapse
@@ -115,6 +116,48 @@ def test_joined_cells_are_forced_and_a_contradiction_is_shown(viewer, widget, do
     assert "can have only 1" in widget.status.text()
     press(widget, "Undo", "Solve again")
     assert widget.review.tracks.forest.previous[target[1]] == source[0]
+
+
+def test_any_link_is_selected_and_cut_and_any_cell_is_debris(viewer, widget, doubted):
+    viewer.open(doubted, plugin="cellweave")
+    before, cells = widget.review.tracks, viewer.layers["brain cells"]
+    middle, debris = map(int, np.intersect1d(before.source, before.target)[[60, 90]])
+    cells.mode, cells.selected_data = "select", {middle}
+    assert widget.current.text().startswith("Selected link, one of 2\nfrom frame 0")
+    press(widget, "Other link", "Reject")
+    assert "from frame 1" in widget.current.text() and "rejected" in widget.current.text()
+    assert cells.mode == "select" and viewer.layers.selection.active is cells
+    cells.selected_data = {0, 1}
+    press(widget, "Reject")
+    assert widget.status.text().startswith("Select one linked cell")
+    cells.selected_data = {debris}
+    press(widget, "Debris", "Next")
+    assert widget.current.text().startswith("Doubtful link 2 of 2")
+    press(widget, "Solve again")
+    cut = (before.source == middle) | (before.source == debris) | (before.target == debris)
+    assert link_set(before.links) - link_set(widget.review.tracks.links) == link_set(before.links[cut])
+
+
+def test_the_masks_and_images_open_with_the_result(viewer, tmp_path):
+    masks = render_masks(simulate_tissue(60, 2, seed=2))
+    masks[1] = np.pad(masks[1], (0, 7))
+    for number, mask in enumerate(masks):
+        tifffile.imwrite(tmp_path / f"mask{number}.tif", mask)
+        tifffile.imwrite(
+            tmp_path / f"image{number}.tif", np.stack([mask, mask * 2]), metadata={"axes": "CYX"}
+        )
+    masks_at, images_at = (sorted(tmp_path.glob(f"{kind}*")) for kind in ("mask", "image"))
+    link_sections(masks_at, images=images_at, spacing=(2, 2)).save(tmp_path / "run")
+    viewer.open(tmp_path / "run", plugin="cellweave")
+    _, channel, labels, _, cells = viewer.layers
+    assert np.array_equal(channel.data[1].compute(), 2 * masks[1]) and np.array_equal(
+        labels.data[0, :-7, :-7].compute(), masks[0]
+    )
+    assert labels.get_value(cells.data_to_world(cells.data[5]), world=True) == cells.features["label"][5]
+    viewer.layers.clear()
+    images_at[0].unlink()
+    viewer.open(tmp_path / "run", plugin="cellweave")
+    assert [layer.name for layer in viewer.layers] == ["run masks", "run tracks", "run cells"]
 
 
 def test_a_labels_layer_is_linked_off_the_main_thread(viewer, widget, monkeypatch):

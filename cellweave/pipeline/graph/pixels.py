@@ -38,11 +38,11 @@ class RunPixels:
         if images and run.get("images"):
             options = {"ndim": len(tracks.axes), "count": len(tracks.frames), "position": position}
             self.images = self._open("images", "images", lambda files: open_images(files, **options))
-        self._pixel = np.ones(len(tracks.axes))  # in the unit of the cells' positions
+        self.pixel = np.ones(len(tracks.axes))  # in the unit of the cells' positions
         if self.images and (measured := [axis in run.get("measured_axes", "") for axis in tracks.axes])[-1]:
             if (calibration := self.images.calibration(0)).unit:
                 sizes = np.divide(calibration.spacing(len(measured)), tracks.spacing)
-                self._pixel = np.where(measured, sizes, 1)
+                self.pixel = np.where(measured, sizes, 1)
             else:
                 self.notes.append("The cells' positions are lengths, and the images state no pixel size.")
                 self.images = None
@@ -79,9 +79,9 @@ class RunPixels:
     def located(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The cells' (z,) y and x, and their widths, in pixels."""
         *axes, area = (column[rows] for column in self._columns)
-        spacing = self._tracks.spacing * self._pixel
+        spacing = self._tracks.spacing * self.pixel
         size = area * (self._tracks.run.get("area_scale") or math.prod(self._tracks.spacing))
-        return np.column_stack(axes) / self._pixel, np.abs(size) ** (1 / len(axes)) / spacing[-1]
+        return np.column_stack(axes) / self.pixel, np.abs(size) ** (1 / len(axes)) / spacing[-1]
 
     def _open(self, key: str, what: str, opener: Callable[[list[Path]], Any]) -> Any:
         try:
