@@ -124,7 +124,7 @@ def test_any_link_is_selected_and_cut_and_any_cell_is_debris(viewer, widget, dou
     middle, debris = map(int, np.intersect1d(before.source, before.target)[[60, 90]])
     cells.mode, cells.selected_data = "select", {middle}
     assert widget.current.text().startswith("Selected link, one of 2\nfrom frame 0")
-    press(widget, "Other link", "Reject")
+    press(widget, "Other link", "Flip", "Reject")
     assert "from frame 1" in widget.current.text() and "rejected" in widget.current.text()
     assert cells.mode == "select" and viewer.layers.selection.active is cells
     cells.selected_data = {0, 1}

@@ -1,6 +1,7 @@
 """The work on one pair of sections. Threads, Dask workers and resumed runs all call `link_pair`."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -20,15 +21,20 @@ def link_pair(
     source: Cells,
     target: Cells,
     prior: np.ndarray | None,
+    known: np.ndarray | None,
     masks: tuple[MaskPlane, MaskPlane] | None,
     pixel_area: float,
     constraints: Constraints | None = None,
     *,
     threads: int | None = None,
 ) -> Record:
-    """Links by centroids, with every feature as a cue. Masks are read again where those fail."""
+    """Links by centroids, with every feature as a cue. Masks are read again where those fail.
+
+    `known` holds the (k, 2) rows of cells that are on one track already. A user's `constraints` replace them.
+    """
     given = constraints._asdict() if constraints else {}
-    found = match(source, target, prior=prior, cues=list(source.features), threads=threads, **given)
+    bound: dict[str, Any] = {"forced": known} | given
+    found = match(source, target, prior=prior, cues=list(source.features), threads=threads, **bound)
     if masks is not None and len(source) and len(target):
         packed = min(_coverage(source), _coverage(target)) * pixel_area > _PACKED
         if packed or found.probability.sum() < _POORLY_LINKED * min(len(source), len(target)):

@@ -72,13 +72,15 @@ class Evidence:
         """`match` for two sections."""
         return partial(match, *map(self.stack.cells, span), cues=self.stack.cues, threads=self.threads)
 
-    def pair(self, span: Span, constraints: Constraints | None = None) -> Match:
+    def pair(self, span: Span, known: np.ndarray | None, constraints: Constraints | None = None) -> Match:
         """Two sections as a run links them, by their masks if they are packed."""
         source, target = map(self.stack.cells, span)
         flat = self._masks and len(self._spacing) == 2
         masks = (self._plane(span[0]), self._plane(span[1])) if flat else None
         area = math.prod(self._spacing)
-        return as_match(link_pair(source, target, None, masks, area, constraints, threads=self.threads))
+        return as_match(
+            link_pair(source, target, None, known, masks, area, constraints, threads=self.threads)
+        )
 
     def _frame(self, index: int) -> Frame:
         mask, regions = self._plane(index).measured()

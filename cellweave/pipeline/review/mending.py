@@ -4,7 +4,7 @@ The new solve is fitted to fewer frames than the run was, and has neither its em
 Taking all of it would undo what those had got right. Cells are rows of the result's table.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -100,7 +100,7 @@ def _mend_pair(evidence: Evidence, span: Span, links: Links, change: _Change) ->
 
     def solve(corrections: Constraints) -> Links:
         local = Constraints(*(pairs[inside(pairs)] - first for pairs in corrections))
-        return evidence.pair(span, local).shifted(*first)
+        return evidence.pair(span, None, local).shifted(*first)
 
     before, after = solve(earlier), solve(now)
     changed = np.concatenate([_differing(before, after), _differing(after, before)])
@@ -144,11 +144,13 @@ def _bridges(evidence: Evidence, links: Links, before: np.ndarray, forbidden: np
         own = links.take((spans[:, 0] == index) & (spans[:, 1] == index + 1))
         pairs[index, index + 1] = Match(**vars(own.shifted(*-stack.start[index : index + 2])))
 
-    def link(wanted: Sequence[Span]) -> Iterator[Match]:
-        for span in wanted:
+    def link(wanted: Mapping[Span, np.ndarray | None]) -> Iterator[Match]:
+        for span, known in wanted.items():
             needed = span[0] in ends[0] or span[1] in ends[1]
             yield (
-                evidence.pair(span) if needed else Match(**vars(Links.join([])), parameters={"confidence": 1})
+                evidence.pair(span, known)
+                if needed
+                else Match(**vars(Links.join([])), parameters={"confidence": 1})
             )
 
     counts = [count if low <= index <= high else 0 for index, count in enumerate(stack.counts.tolist())]
