@@ -43,10 +43,13 @@ def correct(
     `debris` is rows of (frame, label): cells that are to have no link.
     """
     start, tracks = time.perf_counter(), Tracks.of(tracks)
-    given = [_listed(forced, "forced"), _listed(forbidden, "forbidden"), _listed(debris, "debris")]
+    lists = {"forced": forced, "forbidden": forbidden, "debris": debris}
+    given = [_listed(rows, name) for name, rows in lists.items() if not isinstance(rows, tuple) or rows]
     given += [] if corrections is None else [_read(corrections)]
-    new = _located(tracks, pd.concat(given, ignore_index=True))
-    earlier = _located(tracks, _recorded(tracks.run))
+    # Located as one table, since pandas costs as much for one row as for a thousand.
+    recorded = _recorded(tracks.run)
+    located = _located(tracks, pd.concat([recorded, *given], ignore_index=True))
+    earlier, new = located[: len(recorded)], located[len(recorded) :]
     standing = earlier[~_overruled(earlier, new)]
     every = pd.concat([standing, new], ignore_index=True).drop_duplicates(["source", "target", "action"])
     _refuse(list(_contradictions(every, 2 if tracks.run.get("mode") == "timelapse" else 1)))
@@ -123,8 +126,8 @@ def _listed(rows: Any, name: str) -> pd.DataFrame:
 
 
 def _recorded(run: dict[str, Any]) -> pd.DataFrame:
-    earlier = _read(pd.DataFrame(run.get("corrections", []), columns=[*ENDS, "action"]))
-    return earlier.assign(place="an earlier correction")
+    earlier = pd.DataFrame(run.get("corrections", []), columns=[*ENDS, "action"])
+    return (_read(earlier) if len(earlier) else earlier).assign(place="an earlier correction")
 
 
 def _located(tracks: Tracks, table: pd.DataFrame) -> pd.DataFrame:
@@ -168,6 +171,10 @@ def _contradictions(table: pd.DataFrame, most_targets: int) -> Iterator[str]:
     def name(link: Any, end: str) -> str:
         return f"label {link[f'{end}_label']} in frame {link[f'{end}_frame']}"
 
+    if not any(table[end].duplicated().any() for end in ("source", "target")) and "debris" not in set(
+        table["action"]
+    ):
+        return
     for _, both in table[table.duplicated(["source", "target"], keep=False)].groupby(["source", "target"]):
         link = f"{name(both.iloc[0], 'source')} to {name(both.iloc[0], 'target')}"
         yield f"the link from {link} is both forced and forbidden ({'; '.join(both['place'])})"

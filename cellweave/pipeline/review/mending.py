@@ -20,12 +20,12 @@ from cellweave.pipeline.result.tracks import Tracks
 from cellweave.pipeline.review.evidence import Evidence
 
 # A time-lapse's motion is fitted again from this many cells on either side, within these numbers of frames.
-_CONTEXT_CELLS, _CONTEXT_FRAMES = 600, (2, 8)
+_CONTEXT_CELLS, _CONTEXT_FRAMES = 900, (2, 8)
 _LEAST_BRIDGE = 0.7
-# A correction shows that the model is wrong just there. Of the new links below this, most were wrong too.
+# A correction shows that the model is wrong just there. Most new links below this are wrong too.
 _LEAST_NEW_LINK = 0.8
 # An old link is kept as a sister if it is this probable. It yields to any new link above the second value.
-_LEAST_SISTER, _SUREST_SISTER = 0.9, 0.99
+_LEAST_SISTER, _SUREST_SISTER = 0.7, 0.99
 _NEIGHBOURS = 10
 
 
