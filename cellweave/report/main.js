@@ -49,7 +49,7 @@ async function start() {
   await panels?.show();
   fillCases(panels);
   if (!facts.timelapse) (facts.markers ? fillMarkers : fillSections)(find);
-  await Promise.all([drawHistogram(facts.histogram), drawLengths(facts.lengths), facts.timelapse && drawTimelapse(find)]);
+  await Promise.all([drawHistogram(facts.histogram), facts.lengths.length && drawLengths(facts.lengths), facts.timelapse && drawTimelapse(find)]);
   return panels?.view;
 }
 

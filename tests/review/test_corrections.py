@@ -83,7 +83,8 @@ def test_debris_loses_its_links_and_its_neighbours_are_bridged(request, name, tm
     table.write_text(
         f"{','.join(ENDS)},action\n1,{into[3]},,,debris\n{','.join(map(str, in_pair(tracks, 2)[0]))},force\n"
     )
-    correct(tracks, table).save(tmp_path / "mended")
+    replace(tracks, cells=tracks.cells.assign(mask_fault="")).save(tmp_path / "run")
+    correct(tmp_path / "run", table).save(tmp_path / "mended")
     after = correct(tmp_path / "mended", forced=in_pair(tracks, 2)[1:2])
     assert set(listed(after)) == set(listed(tracks)) - {into, out} | {into[:2] + out[2:]}
     assert after.cells.query("mask_fault == 'spurious'")[["frame", "label"]].to_numpy().tolist() == [

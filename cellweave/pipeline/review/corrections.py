@@ -63,16 +63,15 @@ def correct(
         "solved_without": missing,
         "timings": tracks.run.get("timings", {}) | {"correct": time.perf_counter() - start},
     }
-    cells = tracks.cells.drop(columns=["track_id", "lineage_id"])
+    cells, spellings = tracks.cells.drop(columns=["track_id", "lineage_id"]), tracks.spellings
     if len(was_debris) or len(is_debris):
-        faults = (
-            cells["mask_fault"].to_numpy(object, copy=True)
-            if "mask_fault" in cells
-            else np.full(len(cells), "", object)
-        )
+        faults = np.array(cells.get("mask_fault", np.full(len(cells), "")), object)
         faults[was_debris], faults[is_debris] = "", "spurious"
         cells = cells.assign(mask_fault=faults)
-    return replace(Tracks.from_rows(cells, found, run), spellings=tracks.spellings, opened=tracks.opened)
+        # An empty column was read as numbers, and would be written back as it was spelled.
+        if spellings and "mask_fault" in spellings.texts.column_names:
+            spellings = spellings._replace(texts=spellings.texts.drop_columns("mask_fault"))
+    return replace(Tracks.from_rows(cells, found, run), spellings=spellings, opened=tracks.opened)
 
 
 def changes(before: Tracks, after: Tracks) -> tuple[int, int]:
