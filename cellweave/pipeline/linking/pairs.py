@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 
 from cellweave.engine import Cells, Match, match
+from cellweave.engine.modes.request import Request
+from cellweave.engine.modes.sections import match_sections
 from cellweave.engine.solve.constraints import Constraints
 from cellweave.io.images.masks import MaskPlane
 from cellweave.io.store import Record
@@ -32,9 +34,12 @@ def link_pair(
 
     `known` holds the (k, 2) rows of cells that are on one track already. A user's `constraints` replace them.
     """
-    given = constraints._asdict() if constraints else {}
-    bound: dict[str, Any] = {"forced": known} | given
-    found = match(source, target, prior=prior, cues=list(source.features), threads=threads, **bound)
+    if known is None or constraints:
+        given: dict[str, Any] = constraints._asdict() if constraints else {}
+        found = match(source, target, prior=prior, cues=list(source.features), threads=threads, **given)
+    else:
+        request = Request(list(source.features), threads=threads, known=known)
+        found = request.finish(match_sections(source, target, prior, request), -len(source))
     if masks is not None and len(source) and len(target):
         packed = min(_coverage(source), _coverage(target)) * pixel_area > _PACKED
         if packed or found.probability.sum() < _POORLY_LINKED * min(len(source), len(target)):

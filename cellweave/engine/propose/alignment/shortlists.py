@@ -28,6 +28,8 @@ ANCHORING = 0.6
 _STRAY_REACH = 0.45
 # A link with these odds is not worth a second look.
 _DECISIVE_ODDS = 3000.0
+# A second map is not worth making from a smaller share of the votes than this.
+_OUTVOTED = 0.1
 # The neighbours that weigh most in a map.
 _NEAREST = 8
 
@@ -126,8 +128,10 @@ def renew(
         for rank, donor in enumerate(pair.neighbours[cell]):
             if donor < 0 or maps.partner[donor] < 0 or used >> rank & 1:
                 continue
+            if used and anchored < _OUTVOTED * expected:
+                break
             guess = predict(pair, maps, model, cell, donor, STRAIN)
-            used |= guess.members
+            used, anchored = used | guess.members, anchored - guess.votes
             enlist(pair, model, cell, guess, (guess.votes / expected) ** 2, lists, scratch)
             if ratio_in(lists, cell, 0) > best:
                 best, lists.noise[cell] = ratio_in(lists, cell, 0), guess.noise
