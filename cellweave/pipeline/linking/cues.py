@@ -10,9 +10,9 @@ from cellweave._runtime import thread_map
 from cellweave.engine import Overlaps
 from cellweave.features.runs import overlaps
 from cellweave.io.images.masks import MaskPlane
-from cellweave.io.images.planes import Plane
 from cellweave.io.store import Record
 from cellweave.pipeline.inputs.frames import Frame, Frames, MaskFrames, read_frame
+from cellweave.pipeline.inputs.measuring import Signal
 from cellweave.pipeline.work.runner import Runner
 
 _COLUMN = "column "
@@ -51,7 +51,7 @@ def _measure_apart(frames: MaskFrames, runner: Runner) -> Iterator[Record]:
 def measure_step(
     before: MaskPlane | None,
     mask: MaskPlane,
-    image: Plane | None,
+    image: Signal | None,
     spacing: tuple[float, ...],
     *,
     threads: int | None,
