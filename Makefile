@@ -27,7 +27,7 @@ $(BIN)/python:
 
 $(VENV)/.plain: EXTRAS :=
 $(VENV)/.test: PIP_FLAGS := --no-compile
-$(VENV)/.test: EXTRAS := [dev,deep,cellpose,dask,napari]
+$(VENV)/.test: EXTRAS := [dev,deep,cellpose,dask,formats,napari]
 $(VENV)/.bench: EXTRAS := [bench,deep,cellpose,dask]
 $(VENV)/.plain $(VENV)/.test $(VENV)/.bench: $(BUILD) | $(BIN)/python
 	$(BIN)/python -m pip install --quiet $(PIP_FLAGS) --editable ".$(EXTRAS)"

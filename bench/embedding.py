@@ -1,7 +1,6 @@
 """What `--embed` gains and costs."""
 
 import numpy as np
-from scipy import ndimage
 from scipy.stats import mannwhitneyu
 
 from bench import embedding_cases as cases
@@ -46,31 +45,9 @@ def compare(name: str, link, masks, images, truth, damage=None) -> dict:
 def errors() -> Rows:
     for name in cases.SIMULATED:
         yield compare(f"Simulated {name}", *cases.simulated(name))
-    for every, first in (4, 0), (5, 2), (6, 1), (8, 3):
-        yield compare(f"HeLa, every {every}th frame", *cases.thinned_hela(every, first))
     for name in "epidermis:1", "migration:4", "ipsc:4":
         yield compare(name, *cases.shared_masks(name))
     yield compare("Ultraplex `dirty`", *cases.shared_masks("dirty"))
-
-
-def variance() -> Rows:
-    """Damage a twentieth of the real nuclei in each of three ways, unlike those that training makes up."""
-    rng, kinds = np.random.default_rng(0), []
-    labels, images = cases.hela()[0][:6].copy(), cases.hela()[1][:6].astype(float)
-    for mask, image in zip(labels, images, strict=True):
-        regions, bright = measure(mask), np.percentile(image[mask > 0], 99)
-        kinds.append(rng.choice(4, len(regions.label), p=[0.85, 0.05, 0.05, 0.05]))
-        for label, low, high, kind in zip(regions.label, regions.low, regions.high, kinds[-1], strict=True):
-            box, (y, x) = tuple(map(slice, low, high)), (low + high) // 2
-            if kind == 1:
-                image[box] = ndimage.uniform_filter(image[box], 9)
-            elif kind == 2:
-                image[y - 2 : y + 3, low[1] : x + 4] = bright
-            elif kind == 3:
-                mask[box][(mask[box] == label) & (np.indices(high - low).sum(0) > (high - low).mean())] = 0
-    score, kind = link_timelapse(labels, images=images, embed=True).cells.log_variance, np.concatenate(kinds)
-    names = {"Box blur": kind == 1, "Bright streak": kind == 2, "Half a mask": kind == 3, "All": kind > 0}
-    yield {name: auroc(score.to_numpy(), damaged, kind == 0) for name, damaged in names.items()}
 
 
 def speed() -> Rows:

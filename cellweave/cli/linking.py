@@ -20,6 +20,10 @@ def add_linking_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("inputs", type=Path, nargs="+", metavar="INPUT", help=what)
     options.add_output(parser, what="the result folder")
     options.add_images(parser)
+    what = "also measure the images within this many pixels of each cell, outside all cells"
+    parser.add_argument("--ring", type=float, metavar="WIDTH", help=what)
+    what = "leave out objects whose area, in the input's own unit, is less"
+    parser.add_argument("--min-area", type=float, metavar="A", help=what)
     what = "name a table's column outright; a role is frame, time, label, z, y, x or area"
     parser.add_argument(
         "--column", type=_named_column, nargs="+", action="extend", default=[], metavar="ROLE=NAME", help=what
@@ -54,6 +58,8 @@ def link_and_save(link: Callable[..., "Tracks | TrackGroups"], arguments: argpar
         images=arguments.images,
         columns=dict(arguments.column),
         group_by=arguments.group_by,
+        ring=arguments.ring,
+        min_area=arguments.min_area,
         cues=arguments.cues,
         embed=embed_settings(arguments),
         registration=arguments.registration,

@@ -1,17 +1,23 @@
 """Outlines of cells: their centroids and areas, and the pixels that they cover."""
 
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from cellweave.errors import InputError
+from cellweave.io.images.planes import Plane, Window
+
+# A loop that holds less of an outline's area than this is a slip of the hand.
+_HARMLESS_LOOP = 0.05
 
 
 class Outline(NamedTuple):
     rings: list[np.ndarray]  # of (x, y) vertices; several if the ROI has pieces or holes
     slice: int  # as ImageJ noted it, from 1; 0 if it did not
     time: int  # likewise, in a hyperstack
+    properties: Mapping[str, Any] | None = None  # measurements that came with it
 
 
 def measure_outlines(outlines: list[Outline], where: object) -> pd.DataFrame:
@@ -57,13 +63,70 @@ def _fill_signs(outline: Outline) -> list[int]:
     return (1 - 2 * (depth % 2)).tolist()
 
 
-def paint_outlines(outlines: list[Outline], shape: tuple[int, ...]) -> np.ndarray:
-    """A label image in which outline k has label k + 1. Where outlines overlap, the later one shows."""
+def as_geometries(outlines: list[Outline]) -> np.ndarray:
+    """One valid Shapely geometry an outline. A place is inside if an odd number of rings enclose it."""
+    import shapely
+
+    firsts = [outline.rings[0] for outline in outlines]
+    shapes = shapely.points(np.reshape([ring[0] for ring in firsts], (-1, 2)))
+    if len(rows := np.flatnonzero([len(ring) > 2 for ring in firsts])):
+        owner = np.repeat(np.arange(len(rows)), [len(firsts[row]) for row in rows])
+        rings = shapely.linearrings(np.concatenate([firsts[row] for row in rows]), indices=owner)
+        shapes[rows] = shapely.make_valid(shapely.polygons(rings), method="structure", keep_collapsed=False)
+    for row, outline in enumerate(outlines):
+        for ring in (ring for ring in outline.rings[1:] if len(ring) > 2):
+            shapes[row] ^= shapely.make_valid(shapely.Polygon(ring), method="structure", keep_collapsed=False)
+    return shapes
+
+
+def check_crossings(outlines: list[Outline], where: object) -> None:
+    """Refuse an outline that crosses itself, as its loops cancel out in its area and its centroid."""
+    import shapely
+
+    stated = measure_outlines(outlines, where)["area"].to_numpy()
+    enclosed = shapely.area(as_geometries(outlines))
+    if (crossed := enclosed - np.nan_to_num(stated) > _HARMLESS_LOOP * enclosed + 1).any():
+        x, y = outlines[crossed.argmax()].rings[0][0]
+        raise InputError(
+            f"{where}, outline {crossed.argmax() + 1} at x = {x:.0f}, y = {y:.0f} crosses itself: "
+            "draw it again or delete it"
+        )
+
+
+class OutlinePlane:
+    """The outlines with these `labels`, as a lazy label image of the size of `image`."""
+
+    def __init__(self, outlines: list[Outline], image: Plane, labels: np.ndarray) -> None:
+        self.extent, self.chunks, self.tiled, self.where = (
+            image.extent,
+            image.chunks,
+            image.tiled,
+            image.where,
+        )
+        self._outlines, self._labels = outlines, labels
+        vertices = [np.concatenate(outlines[label - 1].rings) for label in labels]
+        self._boxes = np.reshape([(own.min(axis=0), own.max(axis=0)) for own in vertices], (-1, 2, 2))[
+            ..., ::-1
+        ]
+
+    def __getitem__(self, window: Window) -> np.ndarray:
+        low, high = np.array([(side.start, side.stop) for side in window]).T
+        near = ((self._boxes[:, 1] >= low) & (self._boxes[:, 0] <= high)).all(axis=1)
+        return paint_outlines(self._outlines, tuple(high - low), self._labels[near], low)
+
+
+def paint_outlines(
+    outlines: list[Outline], shape: tuple[int, ...], labels: np.ndarray | None = None, origin: Any = (0, 0)
+) -> np.ndarray:
+    """A label image in which outline k has label k + 1. Where outlines overlap, the later one shows.
+
+    `labels` chooses among them, and `origin` is the image's first pixel.
+    """
     from skimage.measure import grid_points_in_poly
 
     mask = np.zeros(shape, np.uint32)
-    for label, outline in enumerate(outlines, 1):
-        rings = [ring[:, ::-1] - 0.5 for ring in outline.rings]
+    for label in range(1, len(outlines) + 1) if labels is None else labels.tolist():
+        rings = [ring[:, ::-1] - 0.5 - origin for ring in outlines[label - 1].rings]
         vertices = np.concatenate(rings)
         low = np.clip(np.floor(vertices.min(axis=0)), 0, shape).astype(int)
         high = np.clip(np.ceil(vertices.max(axis=0)) + 1, 0, shape).astype(int)

@@ -16,11 +16,13 @@ from cellweave.errors import InputError
 
 PathLike = str | os.PathLike[str]
 
+TIFFS = (".tif", ".tiff", ".btf", ".svs", ".ndpi", ".qptiff")
 SUFFIXES = {
-    "images": (".tif", ".tiff", ".btf", ".png", ".jpg", ".jpeg", ".bmp", ".npy", ".zarr"),
+    "images": (*TIFFS, ".czi", ".nd2", ".lif", ".png", ".jpg", ".jpeg", ".bmp", ".npy", ".zarr"),
     "rois": (".zip", ".roi"),
     "tables": (".csv", ".tsv", ".txt", ".xls", ".xlsx", ".parquet", ".pq", ".csv.gz", ".tsv.gz", ".txt.gz"),
 }
+OVERLAY = "overlay.jpg"  # what `segment` writes beside its masks
 _CLOCK_TICK = 2 * 10**9
 _DIGITS = re.compile(r"([0-9]+)")
 _CELLPOSE_SIDE = re.compile(r".+_(cp_output|outlines|flows|dP|cellprob)(_cp_masks)?")
@@ -74,7 +76,9 @@ def list_files(paths: Sequence[Path], kinds: Iterable[str] = SUFFIXES, *, masks:
     if isinstance(paths, Ordered):
         files.how, files.skipped = paths.how, paths.skipped
     else:
-        given = [path for path in paths if not is_litter(path.name)]
+        given = [
+            path for path in paths if not is_litter(path.name) and (path.name != OVERLAY or len(paths) == 1)
+        ]
         paths = sorted(given, key=natural_key) if _is_alphabetical(given) else given
         if paths != given:
             files.how = "in natural order, as the list was alphabetical (a sheet keeps any order)"
@@ -93,7 +97,10 @@ def list_files(paths: Sequence[Path], kinds: Iterable[str] = SUFFIXES, *, masks:
                 entry for entry in path.iterdir() if entry.name[0] != "." and not is_litter(entry.name)
             ]
             files += (chosen := _folder_files(path, entries, kinds, masks))
-            files.how, files.skipped = "in natural order", [*files.skipped, *sorted({*entries} - {*chosen})]
+            files.how, files.skipped = (
+                "in natural order",
+                [*files.skipped, *sorted({*entries} - {*chosen, path / OVERLAY})],
+            )
         else:
             files.append(path)
     for file in files:
@@ -123,6 +130,7 @@ def _folder_files(folder: Path, entries: list[Path], kinds: list[str], masks: bo
     visible = [file for file in entries if file.is_file() or is_zarr(file)]
     groups = {kind: [file for file in visible if kind_of(file) == kind] for kind in kinds}
     if groups.get("images"):
+        groups["images"] = [file for file in groups["images"] if file.name != OVERLAY]
         groups["images"] = _apart_from_cellpose(groups["images"], masks)
         if any(file.stem.endswith("_cp_masks") for file in groups["images"]):
             groups["rois"] = [file for file in groups.get("rois", []) if not file.stem.endswith("_rois")]

@@ -9,28 +9,6 @@ BLOCK = 4
 
 
 @kernel
-def convolve(image: np.ndarray, taps: np.ndarray, line: np.ndarray, out: np.ndarray) -> None:
-    """Filter down and across with the same odd `taps`, repeating edge pixels. `line` is a padded row."""
-    rows, columns = image.shape
-    reach = len(taps) // 2
-    middle = line[reach:]
-    for y in range(rows):
-        for x in range(columns):
-            middle[x] = 0
-            out[y, x] = 0
-        for k in range(len(taps)):
-            source, tap = image[min(max(y + k - reach, 0), rows - 1)], taps[k]
-            for x in range(columns):
-                middle[x] += tap * source[x]
-        for k in range(reach):
-            line[k], middle[columns + k] = middle[0], middle[columns - 1]
-        for k in range(len(taps)):
-            source, target, tap = line[k:], out[y], taps[k]
-            for x in range(columns):
-                target[x] += tap * source[x]
-
-
-@kernel
 def read_along_spline(
     image: np.ndarray, controls: np.ndarray, across: np.ndarray, first: np.ndarray, out: np.ndarray
 ) -> None:

@@ -5,8 +5,8 @@ from skimage.exposure import match_histograms
 from skimage.restoration import denoise_bilateral
 
 from cellweave.registration.preprocessing import Picture
-from cellweave.registration.pyramid import blur
 from cellweave.transforms import Transform
+from cellweave.transforms.filters import blur
 
 _BILATERAL_SHARE = 4.4 / 256
 

@@ -3,7 +3,8 @@
 import numpy as np
 from scipy import fft
 
-from cellweave.registration.pyramid import Pyramid, blur
+from cellweave.registration.pyramid import Pyramid
+from cellweave.transforms.filters import blur
 from cellweave.transforms.resampling import lattice, read_linear
 
 _CANDIDATES = 4

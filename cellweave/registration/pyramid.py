@@ -1,28 +1,11 @@
 """An image's detail at each octave: what is compared, in place of its brightness."""
 
-from functools import lru_cache
-
 import numpy as np
 
-from cellweave.registration import kernels
+from cellweave.transforms.filters import blur
 
 # The blurs that remove pixel noise and that define shading, in pixels of each level.
 _BAND = (1.0, 8.0)
-
-
-@lru_cache(16)
-def _taps(sigma: float) -> np.ndarray:
-    reach = int(3 * sigma + 0.5)
-    taps = np.exp(-0.5 * (np.arange(-reach, reach + 1) / sigma) ** 2)
-    return (taps / taps.sum()).astype(np.float32)
-
-
-def blur(image: np.ndarray, sigma: float) -> np.ndarray:
-    """A Gaussian filter, in float32, several times faster than SciPy's."""
-    taps, out = _taps(sigma), np.empty(image.shape, np.float32)
-    line = np.empty(image.shape[1] + len(taps), np.float32)
-    kernels.convolve(np.ascontiguousarray(image, np.float32), taps, line, out)
-    return out
 
 
 def blur_known(image: np.ndarray, sigma: float) -> np.ndarray:

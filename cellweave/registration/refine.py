@@ -10,8 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from cellweave.registration.kernels import BLOCK, block_sums
-from cellweave.registration.pyramid import Pyramid, blur
+from cellweave.registration.pyramid import Pyramid
 from cellweave.registration.warp import Warp, spline_on
+from cellweave.transforms.filters import blur
 
 # Lengths are in pixels of the level in hand, so the penalties mean the same at any resolution.
 _WINDOW = 9 / BLOCK

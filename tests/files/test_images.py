@@ -97,7 +97,7 @@ def test_listed_files_keep_their_order_unless_it_is_alphabetical(tmp_path, masks
         ("a.csv.gz a.parquet", "one frame twice"),
         ("a.tif b.tif a.csv b.csv", "several kinds of input"),
         ("a.roi b.roi", "holds one ROI"),
-        ("a.czi", "holds no images"),
+        ("a.oib", "holds no images"),
     ],
 )
 def test_an_ambiguous_folder_is_refused(tmp_path, names, message):

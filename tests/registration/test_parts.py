@@ -16,8 +16,9 @@ from cellweave.pipeline.warps.register import register
 from cellweave.registration.contour import deform
 from cellweave.registration.kernels import block_sums
 from cellweave.registration.preprocessing import prepare
-from cellweave.registration.pyramid import Pyramid, blur
+from cellweave.registration.pyramid import Pyramid
 from cellweave.registration.warp import Warp
+from cellweave.transforms.filters import blur
 
 sides = st.integers(1, 30)
 

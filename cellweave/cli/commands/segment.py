@@ -14,7 +14,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--method", choices=["cellpose", "nuclei"], help="default: Cellpose if it is installed, else nuclei"
     )
     parser.add_argument("--model", metavar="NAME|FILE", help="a built-in Cellpose model, or your own weights")
-    parser.add_argument("--channels", type=int, nargs="+", metavar="N", help="from 0 (default: all)")
+    what = "by name, or by number from 0 (default: the nuclear stain)"
+    parser.add_argument("--channels", nargs="+", metavar="NAME|N", help=what)
     parser.add_argument("--diameter", type=float, metavar="PIXELS", help="of a cell (default: automatic)")
     options.add_threads(parser)
 
@@ -22,25 +23,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     import numpy as np
 
-    from cellweave.io.atomic import check_folder, output_folder
+    from cellweave.io.atomic import check_folder
     from cellweave.io.images.sequence import open_images
-    from cellweave.io.images.tiff_output import write_mask
-    from cellweave.pipeline.inputs.segmentation import segment
-    from cellweave.pipeline.work.progress import progress_bar
+    from cellweave.pipeline.inputs.segmentation import Segmenter
 
     check_folder(arguments.output, "masks", arguments.images)
     images = open_images(arguments.images)
     chosen = {
         name: getattr(arguments, name) for name in ("method", "model", "channels", "diameter", "threads")
     }
-    masks, method = segment(images, **chosen)
-    print(f"Segmenting {len(images)} {images.ndim}D frames with {method}.", flush=True)
+    segmenter = Segmenter(images, **chosen)
+    print(f"Segmenting {len(images)} {images.ndim}D frames with {segmenter.method}.", flush=True)
     print_assumptions(images.notes("Order"))
-    counts = []
-    with output_folder(arguments.output, "masks", images.paths) as stage:
-        for index, mask in enumerate(progress_bar(masks, len(images), "Segmenting", True)):
-            # The number in front keeps the frames in the order given, whatever their names.
-            write_mask(stage / f"{index:04}_{images.names[index]}.tif", mask, images.calibration(index))
-            counts.append(int(mask.max()))
+    counts = segmenter.save(arguments.output, progress=True)
+    print_assumptions(segmenter.notes)
     spread = f"{min(counts):,} to {max(counts):,} a frame, median {np.median(counts):,.0f}"
-    print(f"Wrote {sum(counts):,} cells ({spread}) to {arguments.output}.")
+    print(f"Wrote {sum(counts):,} cells ({spread}) to {arguments.output}. Check overlay.jpg there.")

@@ -9,10 +9,13 @@ from cellweave.cli.work_options import add_work_arguments
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_linking_arguments(parser)
+    what = "the time from one frame to the next (default: from the files)"
+    parser.add_argument("--interval", type=float, metavar="SECONDS", help=what)
     add_work_arguments(parser, "nowhere")
 
 
 def run(arguments: argparse.Namespace) -> None:
     from cellweave.pipeline.linking.linker import link_timelapse
 
-    link_and_save(partial(link_timelapse, scheduler=arguments.scheduler, store=arguments.store), arguments)
+    options = {name: getattr(arguments, name) for name in ("interval", "scheduler", "store")}
+    link_and_save(partial(link_timelapse, **options), arguments)

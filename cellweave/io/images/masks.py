@@ -20,7 +20,7 @@ class Masks(Sequence[np.ndarray]):
         self._images = images = Images(inputs, labels=True, position=position)
         self.paths, self.ndim, self.where = images.paths, images.ndim, images.where
         self.calibration, self.channel_names = images.calibration, images.channel_names
-        self._invertible = invertible
+        self.extent, self._invertible = images.extent, invertible
         for path in self.paths:
             if path.suffix.lower() in (".jpg", ".jpeg"):
                 raise InputError(
@@ -103,7 +103,9 @@ class MaskPlane:
     def __init__(self, pixels: Plane, witnesses: _Witnesses) -> None:
         self._pixels, self._witnesses = pixels, witnesses
         self.extent, self.chunks, self.where = pixels.extent, pixels.chunks, pixels.where
-        self.fingerprint = pixels.fingerprint
+
+    def fingerprint(self) -> str:
+        return self._pixels.fingerprint()
 
     def read(self) -> np.ndarray:
         """The whole frame."""

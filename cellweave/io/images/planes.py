@@ -1,6 +1,7 @@
 """One frame of a stack, read whole if it is small and in windows if it is not."""
 
 import hashlib
+import heapq
 import math
 from functools import cached_property
 from itertools import product
@@ -15,6 +16,7 @@ Window = tuple[slice, slice]
 
 WHOLE_PIXELS = 1 << 25
 TILE_PIXELS = 1 << 22
+_SAMPLE_SIDE, _SAMPLE_GRID, _SAMPLES = 512, 10, 6
 
 
 class Plane:
@@ -49,11 +51,37 @@ class Plane:
         return self._arrange(pixels, self.axes.replace("T", ""))
 
     def __getitem__(self, window: Window) -> np.ndarray:
+        return self.window(window, slice(None))
+
+    def window(self, window: Window, channels: slice) -> np.ndarray:
+        """Of a large frame that keeps its channels apart, only those asked for are decoded."""
         if not self.tiled:
-            return self._whole[..., window[0], window[1], :]
+            return self._whole[..., window[0], window[1], channels]
         wanted = {"T": slice(self.position, self.position + 1), "Y": window[0], "X": window[1]}
+        if self.axes.count("C") == 1:
+            wanted["C"], channels = channels, slice(None)
         pixels = self.stack.window(tuple(wanted.get(axis, slice(None)) for axis in self.axes))
-        return self._arrange(pixels, self.axes.replace("T", "-"))
+        return self._arrange(pixels, self.axes.replace("T", "-"))[..., channels]
+
+    def samples(self) -> list[np.ndarray]:
+        """A small frame whole. Of a large one, the few windows of a grid over it that have most contrast."""
+        if not self.tiled:
+            return [self._whole]
+        sides = [
+            min(length, _SAMPLE_SIDE // math.isqrt(math.prod(self.extent[:-2])))
+            for length in self.extent[-2:]
+        ]
+        starts = (
+            np.linspace(0, n - side, _SAMPLE_GRID + 2)[1:-1]
+            for n, side in zip(self.extent[-2:], sides, strict=True)
+        )
+        corners = product(*(along.astype(int).tolist() for along in starts))
+        windows = (self[slice(y, y + sides[0]), slice(x, x + sides[1])] for y, x in corners)
+        return heapq.nlargest(
+            _SAMPLES,
+            windows,
+            key=lambda own: np.nan_to_num(own[..., ::4, ::4, :]).reshape(-1, self.channels).std(axis=0).sum(),
+        )
 
     @cached_property
     def _whole(self) -> np.ndarray:

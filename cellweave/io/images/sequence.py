@@ -21,8 +21,9 @@ from cellweave.io.images.stacks import (
     Stack,
     choose_position,
 )
+from cellweave.io.images.vendors import READERS
 from cellweave.io.notes import file_notes
-from cellweave.io.paths import Ordered, as_paths, list_files
+from cellweave.io.paths import TIFFS, Ordered, as_paths, list_files
 from cellweave.io.units import Calibration
 
 
@@ -113,6 +114,18 @@ class Images(Sequence[np.ndarray]):
         """As the file states them. A channel with no name has an empty one, or none."""
         return self._places[index].stack.channels
 
+    def extent(self, index: int) -> tuple[int, ...]:
+        """A frame's length along (z,) y, x, without reading it."""
+        stack, axes = self._places[index][:2]
+        return tuple(stack.shape[axes.index(axis)] for axis in "ZYX"[-self.ndim :])
+
+    def is_rgb(self, index: int) -> bool:
+        """Whether a frame has three channels of bytes, with no names but those of colours."""
+        stack, axes = self._places[index][:2]
+        channels = [length for length, axis in zip(stack.shape, axes, strict=True) if axis == "C"]
+        names = {name.casefold() for name in stack.channels} - {"", "red", "green", "blue"}
+        return channels == [3] and stack.dtype == np.uint8 and (len(stack.channels) < 3 or not names)
+
     def where(self, index: int) -> str:
         """A frame's place, for messages."""
         place = self._places[index]
@@ -120,10 +133,14 @@ class Images(Sequence[np.ndarray]):
 
     @property
     def names(self) -> list[str]:
-        """A file name without its suffix for each frame."""
+        return list(map(self.name, range(len(self))))
+
+    def name(self, index: int) -> str:
+        """A frame's file name without its suffix."""
+        place = self._places[index]
         if not self.paths:
-            return [f"frame_{index:04}" for index in range(len(self))]
-        return [Path(p.name).stem + (f"_{p.position:04}" if "T" in p.axes else "") for p in self._places]
+            return f"frame_{index:04}"
+        return Path(place.name).stem + (f"_{place.position:04}" if "T" in place.axes else "")
 
 
 def open_images(
@@ -170,10 +187,12 @@ def _open_stack(path: Path, labels: bool, alone: bool, position: int | None) -> 
 
         return ZarrStack(path, labels, position)
     suffix = path.suffix.lower()
-    if suffix in (".tif", ".tiff", ".btf"):
+    if suffix in TIFFS:
         from cellweave.io.images.tiff import TiffStack
 
         return TiffStack(path, position, frame_axes="" if not alone else "YXS" if labels else "CYXS")
+    if suffix in READERS:
+        return READERS[suffix](path, position)
     return NumpyFile(path) if suffix == ".npy" else Picture(path)
 
 

@@ -1,4 +1,4 @@
-"""TIFF, ImageJ TIFF and OME-TIFF, read a frame or a window at a time."""
+"""TIFF, ImageJ TIFF, OME-TIFF and slides, read a frame or a window at a time."""
 
 import json
 import math
@@ -14,6 +14,7 @@ import tifffile
 
 from cellweave.errors import InputError, reading
 from cellweave.io import limits
+from cellweave.io.images.slides import is_slide, slide_calibration, slide_channels
 from cellweave.io.images.stacks import choose_position
 from cellweave.io.units import Calibration, seconds
 
@@ -43,6 +44,8 @@ class TiffStack:
             self._start = series.dataoffset
             self._stored = np.dtype(tiff.byteorder + series.dtype.char)
             self.channels = [] if ome is None else [own.get("Name", "") for own in ome.findall("{*}Channel")]
+            if is_slide(tiff) and ome is None:
+                self.calibration, self.channels = slide_calibration(tiff), slide_channels(series)
             self.chunks = _chunks(series)
             limit = limits.TILED_FRAME_BYTES if self.chunks else limits.FRAME_BYTES
             limits.check_limit(path, "bytes in a plane", series.keyframe.nbytes, limit)
@@ -144,7 +147,8 @@ def _series(
     numbers = [n for n, series in enumerate(tiff.series) if not _SIDE_IMAGE.fullmatch(series.name)] or [0]
     images = [tiff.series[number] for number in numbers]
     first = images[0]
-    if len(images) == 1:
+    # A scanner stores the scan first, and its other pictures may have no names.
+    if len(images) == 1 or (is_slide(tiff) and not tiff.is_ome):
         return first, numbers[0], None
     if tiff.is_ome and (position is not None or any(set(own.axes) - set(frame_axes) for own in images)):
         position = choose_position(path, [own.name for own in images], position)

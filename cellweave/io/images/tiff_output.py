@@ -1,21 +1,103 @@
 """Write masks and stacks as TIFF, with their axes and their voxel size."""
 
-from collections.abc import Iterable, Iterator
+import math
+import tempfile
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 import tifffile
+from imagecodecs import deflate_encode
 
+from cellweave._runtime import thread_map
 from cellweave.io.images.masks import Masks
 from cellweave.io.images.sequence import Images
 from cellweave.io.units import Calibration
+from cellweave.transforms.filters import halve
+
+TILE = 512
 
 
 def write_mask(path: Path, mask: np.ndarray, calibration: Calibration) -> None:
     """An OME-TIFF, since ImageJ's own kind holds no labels past 16 bits."""
     metadata = {"axes": "ZYX"[-mask.ndim :], **_ome_sizes(calibration)}
     tifffile.imwrite(path, mask, photometric="minisblack", compression="zlib", ome=True, metadata=metadata)
+
+
+def write_tiled(
+    path: Path,
+    bands: Iterable[np.ndarray],
+    sizes: dict[str, int],
+    dtype: np.dtype,
+    calibration: Calibration,
+    *,
+    channels: Sequence[str] = (),
+    labels: bool = False,
+    threads: int | None = None,
+) -> None:
+    """A pyramidal OME-TIFF, from `bands` of TILE whole rows that run down each plane in turn.
+
+    `sizes` has the axes in order, and ends in YX or YXS. Each level is spooled to disk for the next.
+    """
+    # tifffile would drop these from a level, but not from the metadata.
+    sizes = {axis: length for axis, length in sizes.items() if length > 1 or axis in "YX"}
+    levels = max(math.ceil(math.log2(max(sizes["Y"], sizes["X"]) / (2 * TILE))), int(not labels))
+    metadata: dict[str, Any] = {"axes": "".join(sizes), **_ome_sizes(calibration)}
+    if any(channels):
+        metadata["Channel"] = {"Name": [_without_control_codes(name) for name in channels]}
+    options: dict[str, Any] = {
+        "dtype": dtype,
+        "tile": (TILE, TILE),
+        "photometric": "rgb" if "S" in sizes else "minisblack",
+        "compression": "zlib",
+    }
+
+    def tiles(bands: Iterable[np.ndarray], spool: IO[bytes]) -> Iterator[bytes]:
+        def encode(part: np.ndarray) -> tuple[bytes, np.ndarray]:
+            tile = np.zeros((TILE, TILE, *part.shape[2:]), dtype)
+            tile[: len(part), : part.shape[1]] = part
+            return bytes(deflate_encode(tile, level=1)), part[::2, ::2] if labels else halve(part, (0, 1))
+
+        for band in bands:
+            parts = (band[:, left : left + TILE] for left in range(0, band.shape[1], TILE))
+            encoded, halves = zip(*thread_map(encode, parts, threads), strict=True)
+            spool.write(np.concatenate(halves, axis=1, dtype=dtype).tobytes())
+            yield from encoded
+
+    with tifffile.TiffWriter(path, bigtiff=True, ome=True) as tiff, ExitStack() as spools:
+        for level in range(levels + 1):
+            spool = spools.enter_context(tempfile.TemporaryFile(dir=path.parent))
+            place: dict[str, Any] = {"subfiletype": 1} if level else {"subifds": levels, "metadata": metadata}
+            tiff.write(tiles(bands, spool), shape=tuple(sizes.values()), **options, **place)
+            sizes = sizes | {axis: -(-sizes[axis] // 2) for axis in "YX"}
+            bands = _spooled(spool, sizes, dtype)
+
+
+def in_bands(blocks: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
+    """One plane's blocks of whole rows, cut again as `write_tiled` takes them."""
+    rest = None
+    for block in blocks:
+        rest = block if rest is None or not len(rest) else np.concatenate([rest, block])
+        while len(rest) >= TILE:
+            yield rest[:TILE]
+            rest = rest[TILE:]
+    if rest is not None and len(rest):
+        yield rest
+
+
+def _spooled(spool: IO[bytes], sizes: dict[str, int], dtype: np.dtype) -> Iterator[np.ndarray]:
+    row = tuple(sizes[axis] for axis in "XS" if axis in sizes)
+    spool.seek(0)
+    for _ in range(math.prod(sizes.values()) // sizes["Y"] // math.prod(row)):
+        for top in range(0, sizes["Y"], TILE):
+            count = min(TILE, sizes["Y"] - top) * math.prod(row) * dtype.itemsize
+            yield np.frombuffer(spool.read(count), dtype).reshape(-1, *row)
+
+
+def _without_control_codes(name: str) -> str:
+    return "".join(filter(str.isprintable, name))
 
 
 def _ome_sizes(calibration: Calibration) -> dict[str, Any]:

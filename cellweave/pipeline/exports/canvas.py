@@ -13,6 +13,7 @@ from cellweave._runtime import thread_map
 from cellweave.io.images.ome_zarr import CHUNK, create_array
 from cellweave.io.images.planes import Window, tiles
 from cellweave.transforms import Transform
+from cellweave.transforms.filters import halve
 from cellweave.transforms.resampling import lattice
 
 _PROBE = 16  # pixels between the points that find what a tile needs of its section
@@ -100,7 +101,7 @@ def draw(
             levels[level],
             index,
             (rows.start, columns.start),
-            _halve(finer) if smooth else finer[..., ::2, ::2],
+            halve(finer, (-2, -1)) if smooth else finer[..., ::2, ::2],
         )
 
     list(thread_map(fill, squares(levels[0].shape)))
@@ -114,10 +115,3 @@ def _put(array: Any, index: tuple[int, ...], corner: tuple[int, int], pixels: np
     if pixels.any():
         starts = (0,) * (pixels.ndim - 2) + corner
         array[(*index, *(slice(a, a + n) for a, n in zip(starts, pixels.shape, strict=True)))] = pixels
-
-
-def _halve(pixels: np.ndarray) -> np.ndarray:
-    even = np.pad(pixels, [(0, 0)] * (pixels.ndim - 2) + [(0, n % 2) for n in pixels.shape[-2:]], "edge")
-    pairs = even[..., ::2, :].astype(np.promote_types(pixels.dtype, np.float32)) + even[..., 1::2, :]
-    mean = (pairs[..., ::2] + pairs[..., 1::2]) / 4
-    return (mean if pixels.dtype.kind == "f" else np.rint(mean)).astype(pixels.dtype)

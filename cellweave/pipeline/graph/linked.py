@@ -16,6 +16,7 @@ from cellweave.io.tables.columns import cell_order
 from cellweave.io.tables.files import Spellings
 from cellweave.io.tables.names import unclashed
 from cellweave.pipeline.graph.forest import Forest, grow_forest, link_rows
+from cellweave.pipeline.graph.motion import track_motion
 from cellweave.pipeline.inputs.frame_cells import FrameCells
 from cellweave.pipeline.inputs.frames import frame_positions
 from cellweave.pipeline.inputs.scale import in_common_pixels
@@ -154,7 +155,39 @@ class LinkedCells:
             "cell_count": np.bincount(row),
             "min_probability": lowest,
         }
+        if self.run.get("mode") == "timelapse":
+            points = self.common_cells[self.axes].to_numpy(np.float64) * self.spacing
+            time = frames if self.times is None else self.times.repeat(self.by_frame.counts)
+            columns |= track_motion(self.forest, last, points, time)
         return pd.DataFrame(columns | dict(self._means(row)), copy=False)
+
+    @property
+    def track_units(self) -> dict[str, str]:
+        """Those of the lengths and the times in `tracks`."""
+        length = self.run.get("unit") or ("pixel" if set(self.spacing) == {1} else "that of the spacing")
+        time = self.run.get("time_unit") or ("frame" if self.times is None else "that of the table")
+        return {"length": length, "time": time}
+
+    def without_short_tracks(self, frames: int) -> Self:
+        """For export: only the tracks that span so many frames. They keep their ids, so `tracks` is void."""
+        ends = np.searchsorted(self.frames, self.tracks[["first_frame", "last_frame"]])
+        long = ends[:, 1] - ends[:, 0] + 1 >= frames
+        kept = long[self.forest.track - 1]
+        row, linked = (
+            np.append(np.where(kept, np.cumsum(kept) - 1, -1), -1),
+            kept[self.source] & kept[self.target],
+        )
+        previous, track, lineage, first = self.forest
+        return replace(
+            self,
+            cells=self.cells[kept].reset_index(drop=True),
+            links=self.links[linked].reset_index(drop=True),
+            run=self.run | {"frames": self.frames, "min_length": frames},
+            source=row[self.source[linked]],
+            target=row[self.target[linked]],
+            forest=Forest(row[previous[kept]], track[kept], lineage[kept], row[first[long]]),
+            spellings=None,
+        )
 
     def _means(self, row: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
         for name, column in self.cells.items():

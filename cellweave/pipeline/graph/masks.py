@@ -22,6 +22,7 @@ class ResultMasks:
     def __init__(self, tracks: LinkedCells, masks: Any = None) -> None:
         self._cells, kind = tracks.cells, tracks.run.get("input_kind")
         self.measured, self.outlined = kind == "masks", kind == "rois" and masks is None
+        self._partial = "min_area" in tracks.run or "min_length" in tracks.run
         self._masks: Any
         if masks is not None:
             self._masks = open_masks(masks, tracks.run.get("position"))
@@ -84,13 +85,12 @@ class ResultMasks:
             raise InputError(f"{where} does not match the result: it has no label {missing[0]}")
         if not self.measured:
             return
-        changed = np.setdiff1d(regions.label, labels, assume_unique=True)
+        changed = labels[:0] if self._partial else np.setdiff1d(regions.label, labels, assume_unique=True)
         if not len(changed):
             recorded = cells[[*"zyx"[-regions.ndim :], "area"]].to_numpy(np.float64)
+            found = np.column_stack([regions.centroid, regions.area])
             # A spreadsheet may have rounded them.
-            same = np.isclose(
-                np.column_stack([regions.centroid, regions.area]), recorded, rtol=1e-5, atol=0.006
-            )
+            same = np.isclose(found[np.searchsorted(regions.label, labels)], recorded, rtol=1e-5, atol=0.006)
             changed = labels[~same.all(axis=1)]
         if len(changed):
             raise InputError(f"{where} has changed since the run, at label {changed[0]}: link again")

@@ -12,19 +12,29 @@ import pandas as pd
 from cellweave._runtime import thread_map
 from cellweave.errors import InputError
 from cellweave.features.measure import Regions, measure
+from cellweave.features.stains import Stains, find_stains
 from cellweave.io.images.masks import MaskPlane, Masks
-from cellweave.io.images.planes import Plane
 from cellweave.io.images.sequence import Images, open_images
-from cellweave.io.notes import file_notes
-from cellweave.io.outlines import measure_outlines, paint_outlines
+from cellweave.io.notes import file_notes, listed
+from cellweave.io.outlines import OutlinePlane, check_crossings, measure_outlines, paint_outlines
 from cellweave.io.paths import Ordered, describe_files, file_state
 from cellweave.io.rois import RoiSets
 from cellweave.io.tables.cells import CellTable
 from cellweave.io.tables.files import Spellings
+from cellweave.io.tables.names import RESERVED, unclashed
 from cellweave.io.tables.sheet import Sheet
 from cellweave.io.units import Calibration
-from cellweave.pipeline.inputs.measuring import cell_columns, check_shapes, intensity_columns, measure_section
+from cellweave.pipeline.inputs.measuring import (
+    Signal,
+    cell_columns,
+    check_shapes,
+    intensity_columns,
+    measure_plane,
+    measure_section,
+    ring_columns,
+)
 from cellweave.pipeline.inputs.scale import Scale
+from cellweave.pipeline.inputs.sieve import SievedMasks
 from cellweave.pipeline.work.runner import Runner
 
 
@@ -55,6 +65,8 @@ class Frames(Sequence[Frame]):
         self.images: Images | None = None
         self.masks: Masks | None = None
         self.sheet: Sheet = []
+        self.ring: float | None = None
+        self._stains: dict[int, Stains | None] = {}
         self._image_index: Sequence[int] = ()
         self._tables: dict[int, pd.DataFrame] = {}
         self._states = {path: file_state(path) for path in sources}
@@ -106,10 +118,12 @@ class Frames(Sequence[Frame]):
             "assumptions": self.assumptions(),
         }
         self.check_unchanged()
-        channels = [self.images.channel_names(index) for index in self._image_index] if self.images else []
+        channels = list(map(self._channel_names, range(len(self)))) if self.images else []
         known = {
             "sheet": self.sheet,
             "group": self.group,
+            "ring": self.ring,
+            "shapes": self._shapes(),
             "channels": any(map(any, channels)) and channels,
         }
         return record | {key: value for key, value in known.items() if value}
@@ -117,7 +131,34 @@ class Frames(Sequence[Frame]):
     def assumptions(self) -> list[str]:
         """What the input was taken to mean, and what was left unused, once the frames have been read."""
         images = self.images.notes("Images") if self.images else []
+        if found := {" and ".join(own.names): None for own in self._stains.values() if own}:
+            images.append(
+                f"Images: brightfield, so intensities are the optical densities of {listed(found)}."
+            )
         return [*self._reading_notes(), *self.notes, *images, self.scale.note()]
+
+    @abstractmethod
+    def drop_smaller(self, min_area: float) -> None:
+        """Leave out the cells whose `area` is less."""
+
+    def _shapes(self) -> list[tuple[int, ...]]:
+        """Each frame's size in pixels, where masks or images tell it."""
+        if self.masks:
+            return list(map(self.masks.extent, range(len(self))))
+        return list(map(self.images.extent, self._image_index)) if self.images else []
+
+    def _signal(self, index: int) -> Signal | None:
+        if self.images is None:
+            return None
+        plane = self.images.plane(own := self._image_index[index])
+        if index not in self._stains:
+            self._stains[index] = find_stains(plane.samples()) if self.images.is_rgb(own) else None
+        return Signal(plane, self._stains[index], self.ring, self.scale.spacing_of(index))
+
+    def _channel_names(self, index: int) -> list[str]:
+        if stains := self._stains.get(index):
+            return stains.names
+        return self.images.channel_names(self._image_index[index]) if self.images else []
 
     def _reading_notes(self) -> list[str]:
         return file_notes("Order", self.sources) if isinstance(self.sources, Ordered) else []
@@ -186,8 +227,18 @@ class TableFrames(Frames):
 
     def __init__(self, cells: pd.DataFrame, numbers: list[int], sources: list[Path]) -> None:
         super().__init__(numbers, 2 + ("z" in cells), sources)
+        self._hold(cells)
+
+    def _hold(self, cells: pd.DataFrame) -> None:
         self._table, self._columns = cells, cells.drop(columns="frame")
-        self._starts = [*np.searchsorted(cells["frame"], numbers).tolist(), len(cells)]
+        self._starts = [*np.searchsorted(cells["frame"], self.numbers).tolist(), len(cells)]
+
+    def drop_smaller(self, min_area: float) -> None:
+        if self._table["area"].isna().all():
+            raise InputError("--min-area needs the cells' sizes, and the table has none")
+        kept = np.flatnonzero(~(self._table["area"] < min_area))
+        self.spellings = self.spellings and self.spellings.take(kept)
+        self._hold(self._table.take(kept).reset_index(drop=True))
 
     def cells(self, index: int) -> pd.DataFrame:
         return self._columns.iloc[self._starts[index] : self._starts[index + 1]].reset_index(drop=True)
@@ -223,8 +274,11 @@ class MaskFrames(Frames):
         """Take a frame's table from whatever measured it."""
         self._tables[index] = pd.DataFrame(columns)
 
-    def planes(self, index: int) -> tuple[MaskPlane, Plane | None]:
-        return self.masks.plane(index), self.images.plane(self._image_index[index]) if self.images else None
+    def drop_smaller(self, min_area: float) -> None:
+        self.masks = SievedMasks(self.masks, min_area)
+
+    def planes(self, index: int) -> tuple[MaskPlane, Signal | None]:
+        return self.masks.plane(index), self._signal(index)
 
     def _reading_notes(self) -> list[str]:
         return self.masks.notes()
@@ -235,12 +289,13 @@ class MaskFrames(Frames):
         return frame
 
 
-def read_frame(number: int, labels: MaskPlane, pixels: Plane | None, spacing: tuple[float, ...]) -> Frame:
+def read_frame(number: int, labels: MaskPlane, signal: Signal | None, spacing: tuple[float, ...]) -> Frame:
     """Read a mask and its image whole, and measure them."""
-    check_shapes(labels, pixels)
-    mask, image = labels.read(), None if pixels is None else pixels.read()
-    regions = measure(mask, image)
-    return Frame(number, pd.DataFrame(cell_columns(regions, labels)), mask, image, regions, spacing)
+    check_shapes(labels, signal and signal.plane)
+    mask, image = labels.read(), signal.plane.read() if signal else None
+    regions = measure(mask, None if signal is None or image is None else signal.levels(image))
+    columns = cell_columns(regions, labels) | ring_columns(regions.label, labels, signal)
+    return Frame(number, pd.DataFrame(columns), mask, image, regions, spacing)
 
 
 class RoiFrames(Frames):
@@ -251,6 +306,10 @@ class RoiFrames(Frames):
     def __init__(self, sources: list[Path]) -> None:
         self._sets = RoiSets(sources)
         super().__init__(range(len(self._sets)), 2, sources)
+        self._min_area = 0.0
+
+    def drop_smaller(self, min_area: float) -> None:
+        self._min_area = min_area
 
     def measure(self, runner: Runner) -> None:
         # Decoding outlines holds the GIL, so threads help only with the images.
@@ -262,20 +321,29 @@ class RoiFrames(Frames):
 
     def mask(self, index: int, shape: tuple[int, ...]) -> np.ndarray:
         """The outlines, filled in an image of that shape."""
-        return paint_outlines(self._sets.outlines(index), shape)
+        return paint_outlines(self._sets.outlines(index), shape, self.cells(index)["label"].to_numpy())
 
     def cells(self, index: int) -> pd.DataFrame:
-        return self._tables[index] if index in self._tables else self._read(index).cells
+        if index not in self._tables:
+            self._tables[index] = self._measure(index)
+        return self._tables[index]
+
+    def _measure(self, index: int) -> pd.DataFrame:
+        outlines, where = self._sets.outlines(index), self._sets.where(index)
+        cells = measure_outlines(outlines, where)
+        check_crossings(outlines, where)
+        cells = cells[~(cells["area"] < self._min_area)]
+        if signal := self._signal(index):
+            mask: Any = OutlinePlane(outlines, signal.plane, cells["label"].to_numpy())
+            regions = measure_plane(mask, signal)
+            means = intensity_columns(regions.intensity_mean) | ring_columns(regions.label, mask, signal)
+            cells = cells.join(pd.DataFrame(means, index=regions.label), on="label")
+        if any(outline.properties for outline in outlines):
+            given = pd.DataFrame([outline.properties or {} for outline in outlines])
+            cells = cells.join(given.set_axis(unclashed(list(given), [*RESERVED, *cells]), axis=1))
+        return cells.reset_index(drop=True)
 
     def _read(self, index: int) -> Frame:
-        image, mask = self._image(index), None
-        if image is not None or index not in self._tables:
-            outlines = self._sets.outlines(index)
-            cells = measure_outlines(outlines, self._sets.where(index))
-            if image is not None:
-                mask = paint_outlines(outlines, image.shape[:-1])
-                regions = measure(mask, image)
-                means = pd.DataFrame(intensity_columns(regions.intensity_mean), index=regions.label)
-                cells = cells.join(means, on="label")
-            self._tables[index] = cells
-        return Frame(index, self._tables[index], mask, image, None, self.scale.spacing_of(index))
+        image = self._image(index)
+        mask = None if image is None else self.mask(index, image.shape[:-1])
+        return Frame(index, self.cells(index), mask, image, None, self.scale.spacing_of(index))

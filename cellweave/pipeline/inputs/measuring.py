@@ -1,35 +1,79 @@
 """Measure one frame's cells, whole or in tiles."""
 
 import math
+from dataclasses import dataclass
 
 import numpy as np
 
 from cellweave._runtime import thread_map
 from cellweave.errors import InputError
 from cellweave.features.measure import Regions, measure, merge
+from cellweave.features.rings import rings
+from cellweave.features.stains import Stains
 from cellweave.io.images.masks import NOT_A_MASK, MaskPlane, count_patches
 from cellweave.io.images.planes import Plane, Window, tiles
 from cellweave.io.store import Record
 
 
-def measure_section(mask: MaskPlane, image: Plane | None, *, threads: int | None = None) -> Record:
+@dataclass(frozen=True)
+class Signal:
+    """An image, and how to measure it."""
+
+    plane: Plane
+    stains: Stains | None  # of a brightfield picture
+    ring: float | None  # a width in pixels
+    spacing: tuple[float, ...]
+
+    def levels(self, pixels: np.ndarray) -> np.ndarray:
+        return self.stains.densities(pixels) if self.stains else pixels
+
+
+def measure_section(mask: MaskPlane, signal: Signal | None, *, threads: int | None = None) -> Record:
     """The columns of a frame's table."""
-    return cell_columns(measure_plane(mask, image, threads), mask)
+    regions = measure_plane(mask, signal, threads)
+    return cell_columns(regions, mask) | ring_columns(regions.label, mask, signal, threads)
 
 
-def measure_plane(mask: MaskPlane, image: Plane | None = None, threads: int | None = None) -> Regions:
+def measure_plane(mask: MaskPlane, signal: Signal | None = None, threads: int | None = None) -> Regions:
     """A large frame is read a few tiles at a time. The tiles do not depend on the threads."""
-    check_shapes(mask, image)
-    if not mask.tiled:
-        return measure(mask.read(), None if image is None else image.read())
+    check_shapes(mask, signal and signal.plane)
 
     def measure_tile(window: Window) -> Regions:
-        return measure(
-            mask[window], None if image is None else image[window], (window[0].start, window[1].start)
-        )
+        pixels = signal.levels(signal.plane[window]) if signal else None
+        return measure(mask[window], pixels, (window[0].start, window[1].start))
 
-    windows = tiles(mask.extent, mask.chunks, (image or mask).chunks)
-    return merge(list(thread_map(measure_tile, windows, threads)))
+    return merge(list(thread_map(measure_tile, _windows(mask, signal), threads if mask.tiled else 1)))
+
+
+def ring_columns(
+    labels: np.ndarray, mask: MaskPlane, signal: Signal | None, threads: int | None = 1
+) -> Record:
+    """The mean in the ring of each of the sorted `labels`, or NaN where its neighbours leave it none."""
+    if signal is None or not (width := signal.ring):
+        return {}
+    margin = math.ceil(width * max(signal.spacing[-1] / signal.spacing[-2], 1))
+
+    def measure_tile(window: Window) -> Regions:
+        rows, columns = (
+            slice(max(side.start - margin, 0), min(side.stop + margin, n))
+            for side, n in zip(window, mask.extent[-2:], strict=True)
+        )
+        inner = (
+            slice(a.start - b.start, a.stop - b.start) for a, b in zip(window, (rows, columns), strict=True)
+        )
+        around = rings(mask[rows, columns], width, signal.spacing)[(..., *inner)]
+        return measure(around, signal.levels(signal.plane[window]))
+
+    found = merge(list(thread_map(measure_tile, _windows(mask, signal), threads if mask.tiled else 1)))
+    means = np.full((len(labels), found.intensity_mean.shape[1]), np.nan)
+    means[np.searchsorted(labels, found.label)] = found.intensity_mean
+    return {f"ring_{name}": column for name, column in intensity_columns(means).items()}
+
+
+def _windows(mask: MaskPlane, signal: Signal | None) -> list[Window]:
+    if not mask.tiled:
+        return [(slice(0, mask.extent[-2]), slice(0, mask.extent[-1]))]
+    return tiles(mask.extent, mask.chunks, (signal.plane if signal else mask).chunks)
 
 
 def check_shapes(mask: MaskPlane, image: Plane | None) -> None:

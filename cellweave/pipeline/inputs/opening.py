@@ -16,6 +16,8 @@ from cellweave.io.tables.cells import read_cells
 from cellweave.io.tables.sheet import is_sheet, read_sheet
 from cellweave.pipeline.inputs.frames import Frames, MaskFrames, RoiFrames, TableFrames
 
+_WIDEST_RING = 100
+
 
 def open_groups(
     inputs: Any,
@@ -24,12 +26,20 @@ def open_groups(
     spacing: Sequence[float] | None = None,
     columns: Mapping[str, str] | None = None,
     group_by: str | Sequence[str] | None = None,
+    ring: float | None = None,
+    min_area: float | None = None,
+    interval: float | None = None,
 ) -> list[Frames]:
     """Open tables, label images or ROI sets: paths, a folder, DataFrames or arrays.
 
     Each stage position or well has frames of its own. The options are those of `link_sections`.
     """
     group_by = [group_by] if isinstance(group_by, str) else group_by
+    for name, size in (("ring", ring), ("least area", min_area), ("interval", interval)):
+        if size is not None and not 0 < size < np.inf:
+            raise InputError(f"the {name} must be a positive number, got {size}")
+    if ring and ring > _WIDEST_RING:
+        raise InputError(f"a ring is at most {_WIDEST_RING} pixels wide, got {ring:g}")
     groups = [inputs] if isinstance(inputs, Frames) else _Opener(columns, group_by).open(inputs)
     for frames in groups:
         if (columns or group_by) and frames.kind != "table":
@@ -38,6 +48,16 @@ def open_groups(
             frames.attach(images)
         if spacing is not None:
             frames.scale = frames.scale.with_spacing(spacing)
+        if interval:
+            frames.scale = frames.scale.with_interval(interval, frames.numbers)
+        if ring:
+            if frames.images is None or frames.kind == "table":
+                raise InputError("a ring is measured round masks or outlines, in the images of --images")
+            frames.ring = ring
+        if min_area:
+            frames.drop_smaller(min_area)
+            frames.facts["min_area"] = min_area
+            frames.notes.append(f"Objects with an area under {min_area:g} were left out.")
     return groups
 
 

@@ -88,6 +88,12 @@ class Scale:
             self, spacing=sizes, unit=self.unit if "x" in kept else None, spacings=[], notes=(note,)
         )
 
+    def with_interval(self, seconds: float, numbers: Sequence[int]) -> "Scale":
+        """The user's time from one frame number to the next."""
+        return replace(
+            self, times=[seconds * (number - numbers[0]) for number in numbers], time_unit="second"
+        )
+
     def spacing_of(self, index: int) -> tuple[float, ...]:
         return self.spacings[index] if self.spacings else self.spacing
 

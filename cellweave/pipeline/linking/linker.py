@@ -26,6 +26,8 @@ def link_sections(
     images: Any = None,
     columns: Mapping[str, str] | None = None,
     group_by: Sequence[str] | None = None,
+    ring: float | None = None,
+    min_area: float | None = None,
     cues: Sequence[str] = (),
     embed: Any = False,
     registration: Any = None,
@@ -43,13 +45,23 @@ def link_sections(
     size along (z,) y, x. `scheduler` is a Dask client or an address. `store` is a folder that keeps each
     finished section and pair, so that another run computes only what is new.
 
+    `ring` also measures the images within that many pixels of each cell. `min_area` leaves out smaller objects.
+
     `columns` names a table's columns outright, as in {"x": "east", "y": "north"}. Stage positions or wells
     are linked apart, and then the result is a `TrackGroups`. `group_by` names their columns in a table where
     they are not known ones; an empty list links all rows together.
     """
     return _run(
         sections.link_frames,
-        open_groups(cells, images=images, spacing=spacing, columns=columns, group_by=group_by),
+        open_groups(
+            cells,
+            images=images,
+            spacing=spacing,
+            columns=columns,
+            group_by=group_by,
+            ring=ring,
+            min_area=min_area,
+        ),
         cues=cues,
         embed=embed,
         registration=registration,
@@ -66,6 +78,9 @@ def link_timelapse(
     images: Any = None,
     columns: Mapping[str, str] | None = None,
     group_by: Sequence[str] | None = None,
+    ring: float | None = None,
+    min_area: float | None = None,
+    interval: float | None = None,
     cues: Sequence[str] = (),
     embed: Any = False,
     registration: Any = None,
@@ -79,12 +94,21 @@ def link_timelapse(
 
     `images` adds each cell's brightness as a cue, and `embed` a learnt appearance. `registration` says where
     the cells of one frame are expected in the next. `spacing` is a pixel's size along (z,) y, x.
-    `columns`, `group_by`, `cues`, `scheduler` and `store` are as in `link_sections`; the last two serve the
-    measuring of masks.
+    `interval` is the seconds from one frame to the next. The other arguments are as in `link_sections`;
+    `scheduler` and `store` serve the measuring of masks.
     """
     return _run(
         timelapse.link_frames,
-        open_groups(cells, images=images, spacing=spacing, columns=columns, group_by=group_by),
+        open_groups(
+            cells,
+            images=images,
+            spacing=spacing,
+            columns=columns,
+            group_by=group_by,
+            ring=ring,
+            min_area=min_area,
+            interval=interval,
+        ),
         cues=cues,
         embed=embed,
         registration=registration,
