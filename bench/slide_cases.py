@@ -62,3 +62,20 @@ def _draw(band, points, radius, level):
         for i in range(max(int(y - size - 4), 0), min(int(y + size + 5), band.shape[0])):
             for j in range(max(int(x - size - 4), 0), min(int(x + size + 5), band.shape[1])):
                 band[i, j] += bright / (1 + np.exp(1.5 * (np.hypot(i - y, j - x) - size)))
+
+
+def drifting_volumes(shape: tuple[int, int, int], count: int, seed: int = 0) -> tuple[np.ndarray, np.ndarray]:
+    """Noisy frames of flat nuclei that drift as one, and each frame's shift. They are drawn, not resampled."""
+    rng = np.random.default_rng(seed)
+    centres = rng.uniform(-10, np.add(shape, 10), (np.prod(np.add(shape, 20)) // 2500, 3))
+    drift = np.vstack([np.zeros(3), rng.uniform(-1, 1, (count - 1, 3)) * [2, 5, 5]]).cumsum(axis=0)
+    frames = np.zeros((count, *shape), np.float32)
+    for frame, shift in zip(frames, drift, strict=True):
+        z, y, x = (
+            np.exp(-(((np.arange(length) - along[:, None]) / width) ** 2).clip(max=60) / 2).astype(np.float32)
+            for length, along, width in zip(shape, (centres + shift).T, (1.5, 3, 3), strict=True)
+        )
+        for plane, weights in zip(frame, z.T, strict=True):
+            near = weights > 1e-3
+            plane[:] = (y[near].T * weights[near]) @ x[near]
+    return rng.poisson(20 + 200 * frames).astype(np.uint16), drift

@@ -10,6 +10,8 @@ def add_volume_arguments(parser: argparse.ArgumentParser, title: str) -> None:
     add("--sheet", type=Path, metavar="FILE", help="a table with one row a section: marker, thickness, ...")
     what = "the stain of each section, or of all; join several channels with commas"
     add("--markers", nargs="+", metavar="NAME", help=what)
+    what = "the frames are one tissue, imaged again: no z and no volume, and a column for each channel"
+    add("--rounds", action="store_true", default=None, help=what)
     add("--thickness", type=float, metavar="SIZE", help="a section's thickness in micrometres")
     add("--pixel-size", type=float, metavar="SIZE", help="in micrometres (default: as in the run)")
     add("--no-align", dest="align", action="store_false", default=None, help="leave the sections as they lie")
@@ -23,5 +25,5 @@ def add_volume_arguments(parser: argparse.ArgumentParser, title: str) -> None:
 
 def volume_options(arguments: argparse.Namespace, *more: str) -> dict[str, Any]:
     """The keywords that were given."""
-    names = ("sheet", "markers", "thickness", "pixel_size", "align", "branches", *more)
+    names = ("sheet", "markers", "rounds", "thickness", "pixel_size", "align", "branches", *more)
     return {name: value for name in names if (value := getattr(arguments, name)) is not None}

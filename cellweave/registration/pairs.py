@@ -18,6 +18,8 @@ _NEARLY = 0.85
 _THUMBNAIL_SIDE = 140
 _LARGEST_SIDE = 4096
 _MOST_TIMES_LARGER = 4
+_PART = 5  # a ratio of areas
+_PART_SIDE, _SEARCHED_SIDE = 80, 1400
 _POSE_STIFFNESS = 30
 _WORTH_REFINING = 0.25
 _ROUNDS = 8
@@ -77,6 +79,33 @@ def _attempts(shape: tuple[int, ...], moving: Pyramid) -> Iterator[tuple[int, fl
             yield at, scale
 
 
+def is_part(shape: tuple[int, ...], other: tuple[int, ...]) -> bool:
+    """Whether an image of `shape` is so much the smaller that it can show only a part of the other."""
+    return bool(np.prod(other) > _PART * np.prod(shape))
+
+
+def _candidates(shape: tuple[int, ...], target: Details, moving: Pyramid) -> Iterator[np.ndarray]:
+    """Batches of matrices from the reference to the frame, most likely first."""
+    if is_part(shape, moving.shape):
+        # The small image is the one to turn, and the large one is searched for it.
+        level = max(
+            min(level_under(shape, _PART_SIDE), _coarsest(shape)), level_under(moving.shape, _SEARCHED_SIDE)
+        )
+        if level <= _coarsest(shape):
+            found = search(moving.detail(level), level, _Given(shape, target), 1.0)
+            yield np.array([np.linalg.inv(np.vstack([matrix, (0, 0, 1)]))[:2] for matrix in found])
+    for level, scale in _attempts(shape, moving):
+        yield search(target(level), level, moving, scale)
+
+
+class _Given(Pyramid):
+    def __init__(self, shape: tuple[int, ...], details: Details) -> None:
+        self.shape, self._given = shape, details
+
+    def detail(self, level: int) -> np.ndarray:
+        return self._given(level)
+
+
 def find_pose(start: Warp, targets: Sequence[Details], channels: Sequence[Pyramid], usual: float) -> Pose:
     """Keep to `start` if it has nearly the `usual` significance, as in a time-lapse. Else search."""
     best = judge(start, targets, channels)
@@ -84,8 +113,8 @@ def find_pose(start: Warp, targets: Sequence[Details], channels: Sequence[Pyrami
         return best
     # A symmetric object fits in several poses. It has most likely not turned over since the last frame.
     to_beat = 1.1 * best.significance
-    for level, scale in _attempts(start.shape, channels[0]):
-        for matrix in search(targets[0](level), level, channels[0], scale):
+    for matrices in _candidates(start.shape, targets[0], channels[0]):
+        for matrix in matrices:
             pose = judge(Warp.affine(start.shape, matrix), targets, channels)
             if pose.significance > to_beat or (pose.convincing and not best.convincing):
                 best, to_beat = pose, pose.significance

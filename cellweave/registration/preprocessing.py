@@ -69,6 +69,19 @@ def prepare(image: np.ndarray, mask: np.ndarray | None = None) -> Picture:
     return Picture(grey, mask != 0 if mask is not None and mask.any() else None, colours)
 
 
+def prepare_volume(image: np.ndarray, mask: np.ndarray | None = None) -> Picture:
+    """`image` is (planes, rows, columns, channels). One channel keeps its values, and none stays unknown."""
+    channels = np.moveaxis(image, -1, 0)
+    grey = (
+        channels[0].astype(np.float32)
+        if len(channels) == 1
+        else np.mean(list(map(normalise, channels)), axis=0)
+    )
+    if image.dtype.kind == "f" and not (known := np.isfinite(grey)).all():
+        grey[~known] = np.median(grey[known]) if known.any() else 0
+    return Picture(grey, mask != 0 if mask is not None and mask.any() else None)
+
+
 def near_mask(picture: Picture) -> np.ndarray:
     """The grey values, NaN away from the mask.
 

@@ -9,7 +9,7 @@ from cellweave._runtime import thread_map
 from cellweave.registration.colours import Details
 from cellweave.registration.consistency import agree
 from cellweave.registration.job import BLANK, NO_MATCH, Fit, Job
-from cellweave.registration.pairs import Pose, descend, find_pose, levels
+from cellweave.registration.pairs import Pose, descend, find_pose, is_part, levels
 from cellweave.registration.preprocessing import Picture, near_mask
 from cellweave.registration.pyramid import Pyramid
 from cellweave.registration.warp import Warp
@@ -97,7 +97,13 @@ def register_by_intensity(job: Job, starts: list[Fit] | None = None) -> list[Fit
     warps |= agree(aligned, lambda index: near_mask(job.read(index)), int(np.median(reached)), job.threads)
     # The joint pass moves the reference like any other frame, which takes its noise out of all the rest.
     back = warps[job.reference].transform().inverse()
-    return [
+    fits = [
         Fit(Transform() if index == job.reference else warps[index].transform().then(back), problems[index])
         for index in range(job.frames)
     ]
+    for index in (index for index, fit in enumerate(fits) if fit.problem == NO_MATCH):
+        # A small part is too small to judge on the reference's thumbnails, so the two trade roles.
+        if is_part((picture := job.read(index)).grey.shape, first[0].shape):
+            warp, _, problem = next(_follow(_channels(picture), [(first, None)]))
+            fits[index] = fits[index] if problem else Fit(warp.transform().inverse())
+    return fits

@@ -1,5 +1,7 @@
 """A transform from matched points: smooth where the tissue holds, in pieces where it tore."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.sparse import coo_array
@@ -8,34 +10,38 @@ from scipy.spatial import KDTree
 
 from cellweave._blas import one_blas_thread
 from cellweave.errors import InputError
-from cellweave.transforms.resampling import corner_weights, lattice, read_linear
+from cellweave.transforms.resampling import corner_weights, lattice, read_linear, read_volume
 from cellweave.transforms.spline import Spline
+from cellweave.transforms.spline_box import SplineBox
 from cellweave.transforms.transform import Transform, make_step
 
 _NEIGHBOURS = 8
 _SMALLEST_PIECE = 12
 _MOST_PIECES = 16
-_MOST_SPANS = 40
+_MOST_SPANS = 80
+_MOST_IN_3D = 10_000  # points that a field is fitted to
 _NODES_PER_SPAN = 6
 _BENDINGS = (1000.0, 30.0, 3.0, 0.3, 0.03, 0.003)
 
 
 @one_blas_thread()
 def fit_transform(source: ArrayLike, target: ArrayLike, *, weights: ArrayLike | None = None) -> Transform:
-    """The map that takes (n, 2) `source` points near to their `target` points.
+    """The map that takes (n, 2) or (n, 3) `source` points near to their `target` points.
 
     Noise is smoothed as far as cross-validation advises, and wrong matches are ignored. Under 12
     points give a similarity or affine map; one point gives a shift. `weights` may be link probabilities.
+    Only a 2D map is split at tears.
     """
     start, end, weight = _checked(source, target, weights)
     matrix = fit_affine(start, end, weight)
     if len(start) < _SMALLEST_PIECE or not np.ptp(start, axis=0).any():
         return Transform.from_matrix(matrix)
-    pieces = _split(start, end, matrix)
+    flat = start.shape[1] == 2
+    pieces = _split(start, end, matrix) if flat else [np.arange(0, len(start), len(start) // _MOST_IN_3D + 1)]
     if len(pieces) == 1:
         # Stored from target to source, which spares images the search for an inverse.
-        field = _Field(end)
-        matrix, nodes = field.fit(end, start, weight)
+        field, rows = (_Field(end), slice(None)) if flat else (_Field3D(end), pieces[0])
+        matrix, nodes = field.fit(end[rows], start[rows], weight[rows])
         return Transform.from_field(
             nodes, matrix=matrix, origin=field.origin, spacing=field.spacing
         ).inverse()
@@ -44,8 +50,10 @@ def fit_transform(source: ArrayLike, target: ArrayLike, *, weights: ArrayLike | 
 
 def _checked(source: ArrayLike, target: ArrayLike, weights: ArrayLike | None) -> tuple[np.ndarray, ...]:
     start, end = np.asarray(source, float), np.asarray(target, float)
-    if start.shape != end.shape or start.shape[1:] != (2,):
-        raise InputError(f"matched points must be two (n, 2) arrays, got {start.shape} and {end.shape}")
+    if start.shape != end.shape or start.shape[1:] not in ((2,), (3,)):
+        raise InputError(
+            f"matched points must be two (n, 2) or (n, 3) arrays, got {start.shape} and {end.shape}"
+        )
     weight = np.ones(len(start)) if weights is None else np.asarray(weights, float)
     if weight.shape != (len(start),) or not all(np.isfinite(array).all() for array in (start, end, weight)):
         raise InputError("matched points and their weights must be finite, with one weight a pair")
@@ -58,25 +66,45 @@ def _checked(source: ArrayLike, target: ArrayLike, weights: ArrayLike | None) ->
 
 
 def _trust(errors: np.ndarray) -> np.ndarray:
-    """Weights that fall away for (n, 2) errors far above the median."""
+    """Weights that fall away for (n, axes) errors far above the median."""
     squared = np.einsum("ij,ij->i", errors, errors)
     return 1 / (1 + squared / (9 * np.median(squared) + 1e-30)) ** 2
 
 
 def fit_affine(source: np.ndarray, target: np.ndarray, weight: np.ndarray, rounds: int = 4) -> np.ndarray:
-    """A 2 x 3 matrix by least squares, reweighted against outliers. Points on one line give a similarity."""
+    """An (axes, axes + 1) matrix by least squares, reweighted against outliers.
+
+    Points on one line, or in 3D on one plane, give a similarity.
+    """
     trusted = weight
     for _ in range(rounds):
         from_centre, to_centre = trusted @ source / trusted.sum(), trusted @ target / trusted.sum()
         start, end = source - from_centre, target - to_centre
         spread, cross = (start.T * trusted) @ start, (end.T * trusted) @ start
-        if min(np.linalg.det(m) ** 2 - 1e-12 * np.sum(m**2) ** 2 for m in (spread, cross)) > 0:
+        if min(np.linalg.det(m) ** 2 - 1e-12 * np.sum(m**2) ** len(m) for m in (spread, cross)) > 0:
             linear = cross @ np.linalg.inv(spread)
         else:
-            cos, sin = cross[0, 0] + cross[1, 1], cross[1, 0] - cross[0, 1]
-            linear = np.array([[cos, -sin], [sin, cos]]) / np.trace(spread) if cos or sin else np.eye(2)
+            turn = _best_turn(cross, False)
+            linear = turn * (np.sum(turn * cross) / np.trace(spread) if cross.any() else 1)
         trusted = weight * _trust(end - start @ linear.T)
     return np.column_stack([linear, to_centre - linear @ from_centre])
+
+
+def fit_rigid(source: np.ndarray, target: np.ndarray, mirrored: bool, weight: Any = 1.0) -> np.ndarray:
+    """The matrix of the turn and shift, after a mirroring if asked, that is least far from most points."""
+    trusted = weight = np.broadcast_to(weight, len(source))
+    for _ in range(8):
+        centre, place = trusted @ source / trusted.sum(), trusted @ target / trusted.sum()
+        turn = _best_turn(((target - place).T * trusted) @ (source - centre), mirrored)
+        trusted = weight * _trust(target - place - (source - centre) @ turn.T)
+    return np.column_stack([turn, place - turn @ centre])
+
+
+def _best_turn(cross: np.ndarray, mirrored: bool) -> np.ndarray:
+    """Kabsch's solution. Where the points leave it open, the least turn."""
+    left, _, right = np.linalg.svd(cross + (1e-12 * np.abs(cross).max() or 1) * np.eye(len(cross)))
+    left[:, -1] *= np.sign(np.linalg.det(left @ right)) * (-1 if mirrored else 1)
+    return left @ right
 
 
 def _split(source: np.ndarray, target: np.ndarray, matrix: np.ndarray) -> list[np.ndarray]:
@@ -133,17 +161,36 @@ class _Field:
     ) -> tuple[np.ndarray, np.ndarray]:
         """An affine matrix, and the smoothest displacements that predict held-out points best."""
         matrix = fit_affine(source, target, weight)
-        rest = target - source @ matrix[:, :2].T - matrix[:, 2]
+        rest = target - source @ matrix[:, :-1].T - matrix[:, -1]
         held = np.arange(len(source)) % 4 == 0
         trust, least, chosen = _trust(rest), np.inf, _BENDINGS[0]
         for bending in _BENDINGS:
             errors = rest - self.read(self._smooth(source, rest, weight * trust * ~held, bending), source)
-            lengths = np.hypot(*errors[held].T)
+            lengths = np.linalg.norm(errors[held], axis=1)
             error = np.minimum(lengths, 4 * np.median(lengths)).mean()
             if error > 1.02 * least:
                 break
             least, chosen, trust = min(error, least), bending if error < least else chosen, _trust(errors)
         return matrix, self._smooth(source, rest, weight * trust, chosen)
+
+
+class _Field3D(_Field):
+    def __init__(self, points: np.ndarray) -> None:
+        spans = int(np.clip(np.cbrt(len(points)) / 2.5, 1, 5))
+        self._box = SplineBox(points.min(axis=0), points.max(axis=0), spans)
+        self.origin, self.spacing = self._box.origin, self._box.spacing
+
+    def read(self, nodes: np.ndarray, points: np.ndarray) -> np.ndarray:
+        return read_volume(nodes, (points - self.origin) / self.spacing)
+
+    def _smooth(
+        self, points: np.ndarray, values: np.ndarray, weight: np.ndarray, bending: float
+    ) -> np.ndarray:
+        design = self._box.design(points).astype(float)
+        weighted = design.T * weight
+        return self._box.nodes(
+            np.linalg.solve(weighted @ design + bending * self._box.roughness(), weighted @ values)
+        )
 
 
 def _fit_pieces(

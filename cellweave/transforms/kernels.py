@@ -148,3 +148,73 @@ def sample(begin: int, end: int, image: np.ndarray, points: np.ndarray, fill: fl
     for row in range(begin, end):
         for channel in range(image.shape[2]):
             out[row, channel] = bilinear(image, points[row, 0], points[row, 1], channel, fill)
+
+
+@helper
+def _in_plane(volume: np.ndarray, k: np.uint64, y: float, x: float, channel: int) -> float:
+    u, v = y - int(y), x - int(x)
+    i, j, below, right = np.uint64(y), np.uint64(x), np.uint64(np.ceil(y)), np.uint64(np.ceil(x))
+    top = (1 - v) * volume[k, i, j, channel] + v * volume[k, i, right, channel]
+    return (1 - u) * top + u * ((1 - v) * volume[k, below, j, channel] + v * volume[k, below, right, channel])
+
+
+@kernel
+def warp(
+    volume: np.ndarray,
+    probes: np.ndarray,
+    step: int,
+    nearest: bool,
+    whole: bool,
+    line: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    """out[p] = volume[probes(p / step)], both read trilinearly. `out` keeps its value where that is outside.
+
+    `volume` and `out` are (z, y, x, channels), `probes` is (z, y, x, 3) with a node past the end of `out`, and
+    `line` holds one row of it. `nearest` reads the nearest voxel instead, and `whole` rounds the value.
+    """
+    depth, height, width = volume.shape[0] - 1.0, volume.shape[1] - 1.0, volume.shape[2] - 1.0
+    for plane in range(out.shape[0]):
+        for row in range(out.shape[1]):
+            k, w, i, u = plane // step, plane % step / step, row // step, row % step / step
+            for j in range(len(line)):
+                for axis in range(3):
+                    near = (1 - u) * probes[k, i, j, axis] + u * probes[k, i + 1, j, axis]
+                    far = (1 - u) * probes[k + 1, i, j, axis] + u * probes[k + 1, i + 1, j, axis]
+                    line[j, axis] = near + w * (far - near)
+            for j in range(len(line) - 1):
+                z0, y0, x0 = line[j, 0], line[j, 1], line[j, 2]
+                dz, dy, dx = (
+                    (line[j + 1, 0] - z0) / step,
+                    (line[j + 1, 1] - y0) / step,
+                    (line[j + 1, 2] - x0) / step,
+                )
+                for n in range(min(step, out.shape[2] - j * step)):
+                    z, y, x, column = z0 + n * dz, y0 + n * dy, x0 + n * dx, np.uint64(j * step + n)
+                    if not (-0.5 <= z < depth + 0.5 and -0.5 <= y < height + 0.5 and -0.5 <= x < width + 0.5):
+                        continue
+                    z, y, x = min(max(z, 0.0), depth), min(max(y, 0.0), height), min(max(x, 0.0), width)
+                    for channel in range(out.shape[3]):
+                        if nearest:
+                            at = np.uint64(z + 0.5), np.uint64(y + 0.5), np.uint64(x + 0.5)
+                            out[plane, row, column, channel] = volume[at[0], at[1], at[2], channel]
+                            continue
+                        value = _in_plane(volume, np.uint64(z), y, x, channel)
+                        if z > int(z):
+                            value += (z - int(z)) * (
+                                _in_plane(volume, np.uint64(z + 1), y, x, channel) - value
+                            )
+                        out[plane, row, column, channel] = np.rint(value) if whole else value
+
+
+@kernel
+def sample_volume(volume: np.ndarray, points: np.ndarray, out: np.ndarray) -> None:
+    """out[n, c] = volume[points[n], c], trilinear, for a (z, y, x, c) volume and (n, 3) points. Edges repeat."""
+    for row in range(len(points)):
+        z = min(points[row, 0], volume.shape[0] - 1.0) if points[row, 0] > 0 else 0.0
+        y = min(points[row, 1], volume.shape[1] - 1.0) if points[row, 1] > 0 else 0.0
+        x = min(points[row, 2], volume.shape[2] - 1.0) if points[row, 2] > 0 else 0.0
+        for channel in range(volume.shape[3]):
+            near = _in_plane(volume, np.uint64(z), y, x, channel)
+            far = _in_plane(volume, np.uint64(np.ceil(z)), y, x, channel)
+            out[row, channel] = near + (z - int(z)) * (far - near)

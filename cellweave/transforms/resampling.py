@@ -9,11 +9,40 @@ from cellweave.transforms import kernels
 
 
 def lattice(shape: tuple[int, ...], origin: Any = (0, 0), spacing: float = 1) -> np.ndarray:
-    """The (rows, columns, 2) positions of a regular grid."""
-    points = np.empty((shape[0], shape[1], 2))
-    points[..., 0] = (origin[0] + spacing * np.arange(shape[0]))[:, None]
-    points[..., 1] = origin[1] + spacing * np.arange(shape[1])
+    """The (*shape, axes) positions of a regular grid, along as many axes as `origin` has."""
+    points = np.empty((*shape[: len(origin)], len(origin)))
+    for axis, start in enumerate(origin):
+        points[..., axis] = (start + spacing * np.arange(shape[axis])).reshape(
+            -1, *[1] * (len(origin) - 1 - axis)
+        )
     return points
+
+
+def read_volume(volume: np.ndarray, points: np.ndarray) -> np.ndarray:
+    """Trilinear values of a (z, y, x, channels) array at (n, 3) points. It is constant beyond its edges."""
+    values = np.empty((len(points), volume.shape[3]))
+    kernels.sample_volume(
+        np.ascontiguousarray(volume, np.float32), np.ascontiguousarray(points, float), values
+    )
+    return values
+
+
+def read_between(
+    image: np.ndarray, probes: np.ndarray, step: int, shape: tuple[int, ...], fill: float, nearest: bool
+) -> np.ndarray:
+    """A 2D or 3D image of `shape`, whose every `step`th pixel, and one more, is read from `image` at `probes`."""
+    channels = image.shape[len(shape) :]
+    kind = {"b": np.dtype(np.uint8), "f": np.promote_types(image.dtype, np.float32)}.get(
+        image.dtype.kind, image.dtype
+    )
+    volume = np.require(image, kind, "CW").reshape(*(1, *image.shape[: len(shape)])[-3:], -1)
+    if len(shape) == 2:
+        probes = np.pad([probes, probes], [(0, 0)] * 3 + [(1, 0)])
+    out = np.full((*(1, *shape)[-3:], volume.shape[3]), fill, kind)
+    kernels.warp(
+        volume, np.ascontiguousarray(probes), step, nearest, kind.kind != "f", np.empty(probes.shape[2:]), out
+    )
+    return out.reshape(*shape, *channels).astype(image.dtype, copy=False)
 
 
 def read_linear(image: np.ndarray, points: np.ndarray, fill: float, threads: int | None = 1) -> np.ndarray:

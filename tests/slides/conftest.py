@@ -29,3 +29,12 @@ def run(capsys):
         return printed.err if status else printed.out
 
     return command
+
+
+@pytest.fixture(scope="session")
+def linked(rounds, tmp_path_factory):
+    """The result folder for the rounds, with rings."""
+    folder, files = tmp_path_factory.mktemp("linked"), list(map(str, rounds.files))
+    main(["segment", *files, "--method", "nuclei", "-o", str(folder / "masks")])
+    main(["sections", str(folder / "masks"), "--images", *files, "--ring", "3", "-o", str(folder / "result")])
+    return folder / "result"

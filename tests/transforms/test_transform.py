@@ -183,7 +183,7 @@ def test_bad_input_is_named(tmp_path):
         (lambda: Transform.load(tmp_path / "junk.npz"), "not a saved transform"),
         (lambda: Transform.from_matrix(np.zeros((2, 3))), "flattens"),
         (lambda: Transform.from_field(np.full((2, 2, 2), np.nan)), "finite"),
-        (lambda: Transform()(np.zeros((4, 3))), "y, x order"),
+        (lambda: Transform.from_matrix(np.eye(2, 3))(np.zeros((4, 3))), "y, x order"),
         (lambda: fit_transform(np.zeros((0, 2)), np.zeros((0, 2))), "at least one"),
     ]:
         with pytest.raises(InputError, match=message):

@@ -1,11 +1,15 @@
-"""Align linked sections, and write one row a cell with every marker on it."""
+"""Align linked sections or staining rounds, and write one row a cell with every marker on it."""
 
 import argparse
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from cellweave.cli import options
 from cellweave.cli.summary import print_assumptions
 from cellweave.cli.volume_options import add_volume_arguments, volume_options
+
+if TYPE_CHECKING:
+    from cellweave.pipeline.volume.reconstruction import Reconstruction
 
 _LISTED = 30
 
@@ -18,28 +22,44 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     what = "the columns that hold markers (default: the mean intensities)"
     parser.add_argument("--values", nargs="+", metavar="COLUMN", help=what)
     options.add_result_masks(parser)
+    options.add_images(parser)
+    options.add_threads(parser)
     add_volume_arguments(parser, "the volume")
 
 
 def run(arguments: argparse.Namespace) -> None:
     from cellweave.io.atomic import check_folder
-    from cellweave.pipeline.volume.reconstruction import FLAGS, KIND, reconstruct
+    from cellweave.pipeline.volume.reconstruction import KIND, reconstruct
 
     check_folder(arguments.output, KIND, [*(arguments.measurements or ()), *filter(None, [arguments.sheet])])
-    found = reconstruct(arguments.result, **volume_options(arguments, "measurements", "values", "masks"))
-    found.save(arguments.output)
+    found = reconstruct(
+        arguments.result, **volume_options(arguments, "measurements", "values", "masks", "images")
+    )
+    found.save(arguments.output, threads=arguments.threads)
     print_assumptions(found.assumptions)
+    frames = "Rounds" if arguments.rounds else "Sections"
     print(
-        f"Sections: {len(found.sections):,}. Profiles: {len(found.aligned):,}. Cells: {len(found.markers):,}."
+        f"{frames}: {len(found.sections):,}. Profiles: {len(found.aligned):,}. Cells: {len(found.markers):,}."
     )
     for name in found.marker_names[:_LISTED]:
         print(f"  {name!r} was measured in {found.markers[name].notna().mean():.1%} of the cells")
+    if arguments.rounds:
+        print(
+            f"  {(found.markers['round_count'] == len(found.sections)).mean():.1%} were found in every round"
+        )
+    else:
+        _print_doubts(found)
+    print(f"Wrote {arguments.output}.")
+
+
+def _print_doubts(found: "Reconstruction") -> None:
+    from cellweave.pipeline.volume.reconstruction import FLAGS
+
     for flag in FLAGS:
         if frames := found.sections.loc[found.sections[flag], "frame"].tolist():
             listed = ", ".join(map(str, frames[:_LISTED])) + (", ..." if len(frames) > _LISTED else "")
             print(f"Frames that look {flag.replace('_', ' ')}: {listed}.")
-    if (blocks := found.sections["block"].max()) > 1:
+    if (blocks := found.sections["block"].max()) > 1 and not found.sections["aligned_by_images"].all():
         print(f"The stack falls into {blocks} blocks with no links between them, each aligned on its own.")
     if not found.units["unit"] or not found.units["depth_unit"]:
         print("Some lengths are in pixels: give --pixel-size and --thickness for micrometres.")
-    print(f"Wrote {arguments.output}.")

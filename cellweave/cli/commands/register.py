@@ -19,13 +19,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--masks", type=Path, nargs="+", metavar="PATH", help="what to align, one mask a frame"
     )
     parser.add_argument(
-        "--points", type=Path, metavar="FILE.csv", help="frame, y, x to carry along; not used in the fit"
+        "--points", type=Path, metavar="FILE.csv", help="frame, (z,) y, x to carry along; not used in the fit"
     )
     parser.add_argument(
         "--reference", type=int, default=0, metavar="N", help="the frame to align to (default: 0)"
     )
     parser.add_argument("--method", choices=METHODS, default=METHODS[0], help="default: %(default)s")
     parser.add_argument("--refine", action="store_true", help="follow another method with the default one")
+    what = "only turn and shift each frame: remove drift, and leave the cells' own motion"
+    parser.add_argument("--rigid", action="store_true", help=what)
     options.add_threads(parser)
     network = parser.add_argument_group("the network (needs the deep extra)")
     network.add_argument("--size", choices=SIZES, help="default: small; the paper's size wants a GPU")
@@ -54,9 +56,9 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.points:
         from cellweave.io.tables.files import open_table
         from cellweave.pipeline.warps.points import read_points
+        from cellweave.pipeline.warps.reading import pixel_sizes
 
-        sizes = [images.calibration(index).pixel_size for index in range(len(images))]
-        points = read_points(open_table(arguments.points, arguments.points), sizes)
+        points = read_points(open_table(arguments.points, arguments.points), pixel_sizes(images), images.ndim)
     names = ("size", "regulariser", "affine", "steps", "model")
     chosen = {name: value for name in names if (value := getattr(arguments, name)) is not None}
     result = register(
@@ -65,6 +67,7 @@ def run(arguments: argparse.Namespace) -> None:
         reference=arguments.reference,
         method=arguments.method,
         refine=arguments.refine,
+        rigid=arguments.rigid,
         network=NetworkSettings(**chosen) if chosen else None,
         threads=arguments.threads,
         progress=True,

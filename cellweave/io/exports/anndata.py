@@ -21,12 +21,18 @@ def write_anndata(path: Path, table: pd.DataFrame, markers: list[str]) -> None:
         group.attrs.update(
             {"_index": "_index", "column-order": np.array(columns.columns, h5py.string_dtype())}
         )
-        mark(
-            group.create_dataset("_index", data=np.array(index, object), dtype=h5py.string_dtype()),
-            "string-array",
-        )
+        add_column(group, "_index", pd.Series(index, dtype="string"))
         for key, column in columns.items():
+            add_column(group, str(key), column)
+
+    def add_column(group: Any, key: str, column: pd.Series) -> None:
+        if column.dtype.kind in "biuf":
             mark(group.create_dataset(key, data=column.to_numpy()), "array")
+        else:
+            mark(
+                group.create_dataset(key, data=column.to_numpy(object), dtype=h5py.string_dtype()),
+                "string-array",
+            )
 
     # In memory first, because HDF5 cannot close a file cleanly once a write to a full disk has failed.
     buffer = io.BytesIO()
@@ -36,5 +42,10 @@ def write_anndata(path: Path, table: pd.DataFrame, markers: list[str]) -> None:
         add_frame("obs", table["cell_id"].astype(str), table.drop(columns=markers))
         add_frame("var", [name.replace("\0", "") for name in markers], pd.DataFrame())
         positions = mark(file.create_group("obsm"), "dict", "0.1.0")
-        mark(positions.create_dataset("spatial", data=table[["x", "y", "z"]].to_numpy()), "array")
+        mark(
+            positions.create_dataset(
+                "spatial", data=table.drop(columns=markers).filter(["x", "y", "z"]).to_numpy()
+            ),
+            "array",
+        )
     path.write_bytes(buffer.getbuffer())

@@ -112,22 +112,29 @@ def _ome_sizes(calibration: Calibration) -> dict[str, Any]:
 
 def write_stack(path: Path, source: Images | Masks, moved: Iterable[np.ndarray], reference: int) -> None:
     """A TIFF of frames that arrive one at a time, in a type and channels that hold all of `source`."""
-    kinds = {(frame.dtype, np.atleast_3d(frame).shape[2]) for frame in source}
+    ndim = source.ndim
+    kinds = {(frame.dtype, math.prod(frame.shape[ndim:])) for frame in source}
     dtype, channels = np.result_type(np.uint8, *(kind[0] for kind in kinds)), max(kind[1] for kind in kinds)
     names = source.channel_names(reference)
     # Frames in different stains have no names in common.
     alike = all(source.channel_names(index) == names for index in range(len(source)))
     named = alike and len(names) == channels and any(names)
-    size, rgb = source[reference].shape[:2], channels == 3 and dtype == np.uint8 and not named
+    size, rgb = source.extent(reference), channels == 3 and dtype == np.uint8 and not named
 
     def pages() -> Iterator[np.ndarray]:
-        for frame in map(np.atleast_3d, moved):
-            page = np.zeros((*size, channels), dtype)
-            page[..., : channels if rgb and frame.shape[2] == 1 else frame.shape[2]] = frame
-            yield from [page] if rgb else np.ascontiguousarray(np.moveaxis(page, -1, 0))
+        for frame in moved:
+            count, page = math.prod(frame.shape[ndim:]), np.zeros((*size, channels), dtype)
+            page[..., : channels if rgb and count == 1 else count] = frame.reshape(*size, count)
+            page = page if rgb else np.ascontiguousarray(np.moveaxis(page, -1, 0))
+            yield from page.reshape(-1, *page.shape[-2 - rgb :])
 
+    space = "ZYX"[-ndim:]
     axes, shape = (
-        ("TYXS", (*size, 3)) if rgb else ("TCYX", (channels, *size)) if channels > 1 else ("TYX", size)
+        (f"T{space}S", (*size, 3))
+        if rgb
+        else (f"TC{space}", (channels, *size))
+        if channels > 1
+        else (f"T{space}", size)
     )
     metadata: dict[str, Any] = {"axes": axes, **_ome_sizes(source.calibration(reference))}
     if named:

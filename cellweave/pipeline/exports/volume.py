@@ -1,6 +1,7 @@
 """A result as OME-Zarr: aligned sections as one 3D volume, or a time-lapse as it was imaged."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,14 +14,16 @@ from cellweave.io import limits
 from cellweave.io.atomic import check_folder, output_folder
 from cellweave.io.images import ome_zarr
 from cellweave.io.images.planes import Window
-from cellweave.io.images.sequence import Images, open_images
+from cellweave.io.images.sequence import Images
 from cellweave.io.notes import listed
-from cellweave.pipeline.exports.canvas import draw, in_squares, outline, warp_window
+from cellweave.pipeline.exports.canvas import draw
 from cellweave.pipeline.graph.linked import LinkedCells
-from cellweave.pipeline.graph.masks import ResultMasks, unchanged_files
+from cellweave.pipeline.graph.masks import ResultMasks, result_images
 from cellweave.pipeline.volume.branches import join_branches
+from cellweave.pipeline.volume.distant import join_blocks, without_chance_links
 from cellweave.pipeline.volume.layout import lay_out
 from cellweave.pipeline.volume.markers import marker_names
+from cellweave.pipeline.warps.windows import in_squares, outline, shifting, warp_window
 from cellweave.pipeline.work.progress import progress_bar
 from cellweave.transforms import Transform
 
@@ -43,11 +46,7 @@ def export_zarr(
 
     Returns what was assumed.
     """
-    stored = ResultMasks(tracks, masks)
-    if images is None and tracks.run.get("images"):
-        images = unchanged_files(tracks, "images")
-    shape = {"ndim": len(tracks.axes), "count": len(stored), "position": tracks.run.get("position")}
-    pictures = None if images is None else open_images(images, **shape)
+    stored, pictures = ResultMasks(tracks, masks), result_images(tracks, images)
     if not tracks.in_pixels:
         options["pixel_size"] = options.get("pixel_size") or stored.pixel_size()
         if not options["pixel_size"]:
@@ -55,7 +54,11 @@ def export_zarr(
     inputs = stored.paths + (pictures.paths if pictures else [])
     check_folder(path, _KIND, inputs)
     timelapse = tracks.run.get("mode") == "timelapse"
-    plan = (_plan_timelapse if timelapse else _plan_volume)(tracks, stored, **options)
+    plan = (
+        _plan_timelapse(tracks, stored, **options)
+        if timelapse
+        else _plan_volume(tracks, stored, pictures, **options)
+    )
     with output_folder(path, _KIND, inputs) as stage:
         writer = _Writer(stage, tracks, plan, stored, pictures)
         for frame in progress_bar(range(len(plan.slots)), len(plan.slots), "Writing", progress):
@@ -71,6 +74,7 @@ def export_zarr(
 def _plan_volume(
     tracks: LinkedCells,
     masks: ResultMasks,
+    images: Images | None,
     *,
     sheet: Any = None,
     markers: Any = None,
@@ -80,13 +84,19 @@ def _plan_volume(
     branches: bool = False,
 ) -> _Plan:
     layout = lay_out(tracks, sheet, thickness, pixel_size, markers, in_masks=True)
-    alignment = layout.align(masks.centroids(), tracks.forest.track, align)
-    ids = join_branches(tracks, masks, alignment) if branches else tracks.forest.track
+    joined = without_chance_links(tracks)
+    alignment, notes = layout.align(masks.centroids(), joined.forest.track, align), list[str]()
+    if align:
+        # These transforms start from pixels, whatever the run's cells were.
+        in_pixels = replace(tracks, run=tracks.run | {"input_kind": "masks", "measured_axes": ""})
+        transforms, _, notes = join_blocks(in_pixels, alignment.transforms, alignment.block, images)
+        alignment = alignment._replace(transforms=transforms)
+    ids = join_branches(joined, masks, alignment) if branches else joined.forest.track
     boxes = np.array(
         [outline(masks.extents[i], t) for i, t in zip(masks.index, alignment.transforms, strict=True)]
     )
     low, high = boxes[:, 0].min(axis=0), boxes[:, 1].max(axis=0) + 1
-    shift = Transform.from_matrix(np.column_stack([np.eye(2), -low])) if low.any() else Transform()
+    shift = shifting(-low) if low.any() else Transform()
     # The z axis has one step, so a thicker section fills several planes and a lost one leaves its own empty.
     step, pixel = float(layout.thickness.min()), min(layout.pixel)
     faces = (layout.z[:, None] + layout.thickness[:, None] * [-0.5, 0.5] + layout.thickness[0] / 2) / step
@@ -103,7 +113,7 @@ def _plan_volume(
         [transform.then(shift) for transform in alignment.transforms],
         ids,
         layout.sheet,
-        layout.assumptions(),
+        layout.assumptions() + notes,
     )
 
 

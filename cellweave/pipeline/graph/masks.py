@@ -10,6 +10,7 @@ from cellweave.errors import InputError
 from cellweave.features.measure import Regions, measure
 from cellweave.features.runs import relabel
 from cellweave.io.images.masks import MaskPlane, open_masks
+from cellweave.io.images.sequence import Images, open_images
 from cellweave.io.paths import Ordered, describe_files
 from cellweave.io.rois import RoiMasks
 from cellweave.pipeline.graph.linked import LinkedCells
@@ -98,6 +99,14 @@ class ResultMasks:
 
 def has_stored_masks(tracks: LinkedCells) -> bool:
     return tracks.run.get("input_kind") in ("masks", "rois") and bool(tracks.run.get("inputs"))
+
+
+def result_images(tracks: LinkedCells, images: Any = None) -> Images | None:
+    """Those given, or else the run's own if it had any."""
+    if images is None and tracks.run.get("images"):
+        images = unchanged_files(tracks, "images")
+    shape = {"ndim": len(tracks.axes), "count": len(tracks.frames), "position": tracks.run.get("position")}
+    return None if images is None else open_images(images, **shape)
 
 
 def unchanged_files(tracks: LinkedCells, key: str) -> list[Path]:

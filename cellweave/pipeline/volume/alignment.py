@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.spatial import KDTree
 
-from cellweave.pipeline.volume.drift import Sample, fit_rigid, remove_drift
+from cellweave.pipeline.volume.drift import Sample, remove_drift
 from cellweave.transforms import Transform, fit_transform
-from cellweave.transforms.fitting import fit_affine
+from cellweave.transforms.fitting import fit_affine, fit_rigid
 
 _TRACKS_A_SECTION = 2500
 _FEWEST_LINKS = 3

@@ -12,6 +12,7 @@ import numpy as np
 from scipy import linalg, sparse
 
 from cellweave.transforms import Transform
+from cellweave.transforms.fitting import fit_rigid
 from cellweave.transforms.resampling import corner_weights
 
 _NODES = 17
@@ -42,18 +43,6 @@ class Sample(NamedTuple):
         return Sample(
             self.points[rows], np.append(0, np.cumsum(np.diff(self.bounds)[sections])), self.track[rows]
         )
-
-
-def fit_rigid(source: np.ndarray, target: np.ndarray, mirrored: bool) -> np.ndarray:
-    """The 2 x 3 turn and shift, after a mirroring if asked, that is least far from most of the points."""
-    flip, weight = np.array([1, -1 if mirrored else 1]), np.ones(len(source))
-    start, end = source * flip @ [1, 1j], target @ [1, 1j]
-    for _ in range(8):
-        centre, place = np.average(start, weights=weight), np.average(end, weights=weight)
-        turn = np.exp(1j * np.angle(weight @ ((end - place) * (start - centre).conj())))
-        weight = _trust(np.abs(turn * (start - centre) + place - end) ** 2)
-    shift = place - turn * centre
-    return np.array([[turn.real, -turn.imag, shift.real], [turn.imag, turn.real, shift.imag]]) * [*flip, 1]
 
 
 def _trust(squared: np.ndarray) -> np.ndarray:

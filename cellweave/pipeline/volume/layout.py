@@ -77,13 +77,16 @@ def lay_out(
     markers: Any = None,
     *,
     in_masks: bool = False,
+    rounds: bool = False,
 ) -> Layout:
     """What is given here comes before the sheet, and that before what the run's files stated.
 
     `in_masks` says that positions will be in the masks' pixels, whatever the unit of the run's table.
     """
-    if tracks.run.get("mode") == "timelapse" or len(tracks.axes) != 2:
-        raise InputError("this needs 2D serial sections, as linked by `cellweave sections`")
+    if not rounds and (tracks.run.get("mode") == "timelapse" or len(tracks.axes) != 2):
+        raise InputError("this needs 2D serial sections, as linked by `cellweave sections`, or else --rounds")
+    if rounds and tracks.run.get("mode") == "timelapse":
+        raise InputError("rounds are linked by `cellweave sections`, and this is a time-lapse")
     for name, size in (("thickness", thickness), ("pixel size", pixel_size)):
         if size is not None and not 0 < size < math.inf:
             raise InputError(f"the {name} must be a positive number of micrometres, got {size}")
@@ -92,7 +95,7 @@ def lay_out(
     if pixel_size and not (tracks.in_pixels or in_masks):
         notes.append("The pixel size is unused, as the table's positions are lengths already.")
         pixel_size = None
-    pixel = (pixel_size,) * 2 if pixel_size else tracks.spacing
+    pixel = (pixel_size,) * 2 if pixel_size else tracks.spacing[-2:]
     given = [thickness or row.get("thickness") for row in rows]
     unit = "micrometer" if pixel_size or (all(given) and pixel != (1, 1)) else tracks.run.get("unit")
     stated = tracks.run.get("thickness")
@@ -108,7 +111,7 @@ def lay_out(
         z,
         depths,
         (pixel[0], pixel[1]),
-        _magnifications(tracks)[:, None] * tracks.magnification,
+        _magnifications(tracks)[:, None] * tracks.magnification[:, -2:],
         unit,
         depth_unit,
         rows,

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from cellweave.errors import InputError
+from cellweave.features.stains import HAEMATOXYLIN
 from cellweave.io.notes import listed, unused
 from cellweave.io.tables.names import RESERVED, plain_name
 from cellweave.pipeline.graph.linked import LinkedCells
@@ -55,11 +56,16 @@ def cell_geometry(
 
 
 def marker_means(
-    tracks: LinkedCells, layout: Layout, cell: np.ndarray, measurements: Any, values: Sequence[str] | None
+    tracks: LinkedCells,
+    layout: Layout,
+    cell: np.ndarray,
+    measurements: Any,
+    values: Sequence[str] | None,
+    rounds: bool = False,
 ) -> tuple[dict[str, np.ndarray], list[str]]:
     """Each cell's mean over the profiles in which a marker was measured, weighted by their areas, or NaN.
 
-    With the means comes what was assumed.
+    In `rounds` nothing is averaged: each channel keeps a column. With the means comes what was assumed.
     """
     tables, notes = section_tables(tracks, layout, measurements)
     chosen = [
@@ -69,21 +75,31 @@ def marker_means(
         raise InputError(f"no section has a column {missing[0]!r}; the first has {list(tables[0].values)}")
     area, sums = np.nan_to_num(layout.areas(tracks), nan=1), {}
     sources: dict[str, dict[str, None]] = {}
+    distinct, word = RoundNames(), "round" if rounds else "section"
     channels = tracks.run.get("channels") or [[]] * len(tables)
     for section, (table, row, named) in enumerate(zip(tables, layout.sheet, chosen, strict=True)):
         rows, unnamed = layout.rows(section), [column for column, name in named.items() if not name]
         # The images' channels name only what was measured in them.
         stated = channels[section] if all(str(column).startswith("intensity") for column in unnamed) else []
-        given = marker_names(row, stated, len(unnamed), tracks.frames[section])
-        stem = f"section_{row.get('section', tracks.frames[section])}"
+        given = marker_names(row, stated, len(unnamed), tracks.frames[section], dyes=rounds)
+        stem = f"{word}_{row.get('section', tracks.frames[section])}"
         apart = [stem if len(unnamed) == 1 else f"{stem}_{column}" for column in unnamed]
-        if unnamed and given is None:
+        if unnamed and given is None and not rounds:
             notes.append("Sections whose stain has no name keep separate columns: --markers joins them.")
         if not unnamed and (left := [name for name in row.get("marker", []) if name not in named.values()]):
             notes += unused("markers, as the columns have names of their own", left)
-        for column, name in (named | dict(zip(unnamed, given or apart, strict=True))).items():
-            if not name:
-                continue
+        names = named | dict(zip(unnamed, given or apart, strict=True))
+        names = {column: name for column, name in names.items() if name}
+        if rounds:
+            names = {column: distinct(name, tracks.frames[section]) for column, name in names.items()}
+        elif "DAB" in names.values():
+            # DAB shows another antibody in each section.
+            names = {column: f"{stem}_DAB" if name == "DAB" else name for column, name in names.items()}
+        rings = {f"ring_{column}": f"{name}_ring" for column, name in names.items()}
+        names |= {
+            column: name for column, name in rings.items() if column in table.values and column not in names
+        }
+        for column, name in names.items():
             level = levels(table.values, column, table.where)
             known = np.isfinite(level)
             if name not in sums:
@@ -96,8 +112,29 @@ def marker_means(
     return means, [f"Markers: {listed(origins) or 'none were measured'}.", *dict.fromkeys(notes)]
 
 
-def marker_names(row: dict[str, Any], stated: list[str], count: int, frame: int) -> list[str] | None:
-    """A name for each of a section's `count` channels: those of its row in the sheet, or else its image's."""
+class RoundNames:
+    """A dye may show another marker in each round, so a name that comes again gets its round's number."""
+
+    def __init__(self) -> None:
+        self._taken: set[str] = set()
+
+    def __call__(self, name: str, frame: int) -> str:
+        while name in self._taken:
+            name = f"{name}_round_{frame}"
+        self._taken.add(name)
+        return name
+
+
+def marker_names(
+    row: dict[str, Any], stated: list[str], count: int, frame: int, dyes: bool = False
+) -> list[str] | None:
+    """A name for each of a section's `count` channels: those of its row in the sheet, or else its image's.
+
+    With `dyes`, a channel's name serves even if it only says how it was imaged.
+    """
+    brightfield = count == len(stated) == 2 and stated[0] == HAEMATOXYLIN
+    if brightfield and len(row.get("marker", ())) < 2:
+        return [HAEMATOXYLIN, *row.get("marker", stated[1:])]
     if count and "marker" in row:
         if len(row["marker"]) != count:
             raise InputError(
@@ -105,7 +142,7 @@ def marker_names(row: dict[str, Any], stated: list[str], count: int, frame: int)
                 f"which has {count} measured channels; --values chooses among a table's columns"
             )
         return row["marker"]
-    meant = {name for name in stated if name and not _NO_MARKER.fullmatch(name)}
+    meant = {name for name in stated if name and (dyes or not _NO_MARKER.fullmatch(name))}
     return stated if len(stated) == len(meant) == count else None
 
 

@@ -13,25 +13,22 @@ from cellweave.io.tables.names import unclashed
 from cellweave.io.tables.roles import Roles
 from cellweave.transforms import Transform
 
-PixelSizes = Sequence[tuple[float, float] | None]  # in micrometres, one a frame
+PixelSizes = Sequence[tuple[float, ...] | None]  # in micrometres, one a frame
 
 
 class Points(NamedTuple):
     table: Table
     frames: np.ndarray  # from 0
-    pixels: np.ndarray  # (n, 2)
-    columns: list[str]  # of y and x
-    scale: float | None  # the micrometres in their unit, unless they are in pixels
+    pixels: np.ndarray  # (n, axes)
+    columns: list[str]  # of (z,) y and x
+    scale: np.ndarray | None  # the micrometres in their unit, unless they are in pixels
     note: str
 
 
-def read_points(table: Table, sizes: PixelSizes) -> Points:
+def read_points(table: Table, sizes: PixelSizes, ndim: int = 2) -> Points:
     roles, values, where = Roles(table), table.values, table.where
     if (name := roles.frame()) is None:
         raise InputError(f"{where} has no column 'frame'")
-    for axis in "yx":
-        if len(roles.axes.get(axis, ())) != 1:
-            raise InputError(f"{where} has no column {axis!r}")
     frames = numbers(values, name, where, whole=True)
     start = _first_frame(roles, name, frames, len(sizes))
     refuse(
@@ -41,18 +38,35 @@ def read_points(table: Table, sizes: PixelSizes) -> Points:
         (frames < start) | (frames >= len(sizes) + start),
         f"a frame from {start} to {len(sizes) + start - 1}",
     )
-    frames, pixels = frames - start, np.column_stack([roles.position(axis) for axis in "yx"])
+    points = locate_points(roles, frames - start, sizes, ndim)
+    return points._replace(note=f"{points.note.removesuffix('.')}; {name!r} counts frames from {start}.")
+
+
+def locate_points(roles: Roles, frames: np.ndarray, sizes: PixelSizes, ndim: int) -> Points:
+    """The rows of a table, in the pixels of their `frames`."""
+    axes, where = "zyx"[-ndim:], roles.table.where
+    for axis in axes:
+        if len(roles.axes.get(axis, ())) != 1:
+            raise InputError(f"{where} has no column {axis!r}")
+    pixels = np.column_stack([roles.position(axis) for axis in axes])
     if scale := roles.axis_scale("x"):
         if None in sizes:
             raise InputError(
-                f"{where} has positions in micrometres, and frame {sizes.index(None)} states no pixel size: "
-                "give the points in pixels"
+                f"{where} has positions in micrometres, and {_unstated(sizes)} states no pixel size: give the points in pixels"
             )
-        pixels *= scale / np.array(sizes)[frames]
-    y, x = (roles.axes[axis][0] for axis in "yx")
-    unit = "a unit of length" if scale else "pixels"
-    note = f"Points: y = {y!r} and x = {x!r}, in {unit}; {name!r} counts frames from {start}."
-    return Points(table, frames, pixels, [y, x], scale, note)
+        pixels *= _units(roles, ndim) / np.array(sizes)[frames]
+    columns = [roles.axes[axis][0] for axis in axes]
+    named = " and ".join(f"{axis} = {name!r}" for axis, name in zip(axes, columns, strict=True))
+    note = f"Points: {named}, in {'a unit of length' if scale else 'pixels'}."
+    return Points(roles.table, frames, pixels, columns, _units(roles, ndim) if scale else None, note)
+
+
+def _unstated(sizes: PixelSizes) -> str:
+    return f"frame {sizes.index(None)}" if len(sizes) > 1 else "its frame"
+
+
+def _units(roles: Roles, ndim: int) -> np.ndarray:
+    return np.array([roles.axis_scale(axis) or roles.axis_scale("x") for axis in "zyx"[-ndim:]])
 
 
 def _first_frame(roles: Roles, name: str, frames: np.ndarray, count: int) -> int:
@@ -72,13 +86,13 @@ def _first_frame(roles: Roles, name: str, frames: np.ndarray, count: int) -> int
 
 
 def carry(
-    points: Points, transforms: list[Transform], sound: list[bool], size: tuple[float, float] | None
+    points: Points, transforms: list[Transform], sound: list[bool], size: tuple[float, ...] | None
 ) -> pd.DataFrame:
     """In the table's own unit. `size` is that of the reference's pixels."""
     positions = points.pixels.copy()
     for frame, rows in pd.Series(points.frames).groupby(points.frames).indices.items():
         positions[rows] = transforms[frame](positions[rows])
-    if points.scale and size:
+    if points.scale is not None and size:
         positions *= np.divide(size, points.scale)
     carried = points.table.values.assign(**dict(zip(points.columns, positions.T, strict=True)))
     aligned = np.array(sound)[points.frames]

@@ -22,8 +22,9 @@ class _Priors:
         if there is None or back is None:
             return None
         expected = np.array(points, float)
-        expected[:, -2:] = there.then(back.inverse())(expected[:, -2:] / self.pixels[source])
-        expected[:, -2:] *= self.pixels[target]
+        axes = slice(-there.ndim, None)
+        expected[:, axes] = there.then(back.inverse())(expected[:, axes] / self.pixels[source][axes])
+        expected[:, axes] *= self.pixels[target][axes]
         return expected
 
 
@@ -43,8 +44,10 @@ def as_priors(registration: Registration | Sequence[Transform] | str | Path, fra
         transforms = list(registration)
     else:
         raise InputError("registration must be a result of `register`, its folder, or one Transform a frame")
+    if any(own is not None and own.ndim > frames.ndim for own in transforms):
+        raise InputError("the registration is 3D, and the cells are 2D")
     positions = frames.positions_among(len(transforms), "registered frames")
-    pixels = [frames.scale.spacing_of(index)[-2:] for index in range(len(frames))]
+    pixels = [frames.scale.spacing_of(index) for index in range(len(frames))]
     if "x" in frames.scale.measured_axes:
         sizes = registration.pixel_sizes if isinstance(registration, Registration) else []
         pixels = [size for position in positions if sizes and (size := sizes[position])]

@@ -1,26 +1,27 @@
 """Align every image of a sequence to a reference."""
 
-import math
 import time
+from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
-
-import numpy as np
-from scipy import ndimage
 
 from cellweave._blas import one_blas_thread
 from cellweave._runtime import thread_map
 from cellweave.errors import InputError
-from cellweave.io import limits
 from cellweave.io.images.masks import Masks, open_masks
 from cellweave.io.images.sequence import Images, open_images
-from cellweave.io.notes import listed
+from cellweave.pipeline.warps.reading import Reader
 from cellweave.pipeline.warps.registration import Registration
+from cellweave.pipeline.warps.slides import sharpened
 from cellweave.pipeline.work.progress import progress_bar
 from cellweave.registration.job import Job
 from cellweave.registration.methods import run_method
-from cellweave.registration.preprocessing import SMALLEST_SIDE, Picture, prepare
+from cellweave.registration.rigid import RigidPart
 from cellweave.registration.settings import METHODS, NetworkSettings
 from cellweave.transforms import Transform
+
+# Fewer planes than this are taken for channels: along an axis that is named z, and along one with no name.
+_FEWEST_PLANES, _FEWEST_UNNAMED = 4, 8
 
 
 def register(
@@ -30,6 +31,7 @@ def register(
     reference: int = 0,
     method: str = "intensity",
     refine: bool = False,
+    rigid: bool = False,
     network: NetworkSettings | None = None,
     threads: int | None = None,
     progress: bool = False,
@@ -37,7 +39,8 @@ def register(
     """Align a time-lapse or a stack of sections to frame `reference`.
 
     `images` and `masks` are paths, a folder, a stack or a list of arrays. Images may differ in size,
-    stain and pose. `refine` follows the network or the contour method with the default one.
+    stain and pose. `refine` follows the network or the contour method with the default one. `rigid` only turns
+    and shifts each frame, which removes drift and leaves the cells' own motion. Frames may be 3D.
     """
     start = time.perf_counter()
     if method not in METHODS:
@@ -50,7 +53,9 @@ def register(
     images = open_sequence(images, masks)
     if not 0 <= reference < len(images):
         raise InputError(f"the reference must be a frame from 0 to {len(images) - 1}, got {reference}")
-    reader = _Reader(images, masks, reference)
+    if images.ndim == 3 and method != "intensity":
+        raise InputError(f"the method {method} is for 2D frames, and {images.where(0)} is 3D")
+    reader = Reader(images, masks, reference, threads)
     first = reader(reference)
     if first.blank:
         raise InputError(f"{images.where(reference)} is blank, so choose another frame as the reference")
@@ -62,18 +67,39 @@ def register(
         lambda items, name: progress_bar(items, len(items), name, progress),
     )
     with one_blas_thread():
-        fits, model = run_method(job, method, refine, network or NetworkSettings())
-    shape = first.grey.shape
-    folded = thread_map(lambda fit: fit.transform.inverse().folded_share(shape, first.mask), fits, threads)
+        if images.ndim == 3:
+            from cellweave.registration.volumes import register_volumes
+
+            fits, model = register_volumes(job, images.calibration(reference).spacing(3), rigid), None
+        else:
+            fits, model = run_method(job, method, refine, network or NetworkSettings())
+    shape, stiffen = first.grey.shape, RigidPart(first) if rigid and images.ndim == 2 else None
+
+    def finish(index: int) -> tuple[Transform, float]:
+        """In the frames' own pixels, with the share that folds."""
+        found, entering = fits[index].transform, reader.to_working(index)
+        if index == reference:
+            return found, 0.0
+        if stiffen:
+            found = stiffen(found, tuple(entering(reader.shapes[index])))
+        transform = entering.then(found).then(reader.to_working(reference).inverse())
+        if reader.reduction > 1 and not fits[index].problem:
+            planes = images.plane(index), images.plane(reference)
+            transform = sharpened(transform, *planes, 3 * reader.reduction, rigid, threads)
+        return transform, 0.0 if rigid else found.inverse().folded_share(shape, first.mask)
+
+    finished = list(thread_map(finish, range(len(images)), threads if reader.reduction == 1 else 1))
     return Registration(
-        transforms=[reader.from_own_pixels(index, fit.transform) for index, fit in enumerate(fits)],
+        transforms=[transform for transform, _ in finished],
         problems=[fit.problem for fit in fits],
-        folded=list(folded),
-        shapes=[reader.shapes[index] for index in range(len(images))],
+        folded=[share for _, share in finished],
+        shapes=reader.shapes,
         reference=reference,
         run={
             "method": method,
             "refine": refine,
+            "rigid": rigid,
+            "names": images.names,
             "seconds": time.perf_counter() - start,
             "pixel_sizes": reader.sizes,
             "assumptions": [*images.notes("Order"), *(masks.notes("Masks") if masks else ()), reader.note()],
@@ -85,7 +111,15 @@ def register(
 
 
 def open_sequence(images: Any, masks: Masks | None) -> Images:
-    opened = open_images(images, ndim=2, count=None if masks is None or len(masks) < 2 else len(masks))
+    count = None if masks is None or len(masks) < 2 else len(masks)
+    images = list(images) if isinstance(images, Iterator) else images
+    opened = open_images(images, ndim=2, count=count)
+    if opened.plane(0).channels >= _FEWEST_PLANES and (masks is None or masks.ndim == 3):
+        with suppress(InputError):
+            deep = open_images(images, count=count)
+            fewest = _FEWEST_PLANES if "Z" in deep.plane(0).stack.axes or masks else _FEWEST_UNNAMED
+            if deep.ndim == 3 and min(deep.extent(k)[0] for k in range(len(deep))) >= fewest:
+                opened = deep if len(deep) == len(opened) and _has_depth_first(deep) else opened
     if len(opened) < 2:
         raise InputError(f"registration needs at least two frames, and {opened.where(0)} is the only one")
     if masks is not None and len(masks) != len(opened):
@@ -93,58 +127,7 @@ def open_sequence(images: Any, masks: Masks | None) -> Images:
     return opened
 
 
-class _Reader:
-    """Checks a frame, notes its shape, and prepares it at the pixel size of the reference."""
-
-    def __init__(self, images: Images, masks: Masks | None, reference: int) -> None:
-        self._images, self._masks, self._reference = images, masks, reference
-        self.sizes = [images.calibration(index).pixel_size for index in range(len(images))]
-        self.shapes: dict[int, tuple[int, ...]] = {}
-
-    def __call__(self, index: int) -> Picture:
-        image, where = self._images[index], self._images.where(index)
-        shape = self.shapes[index] = image.shape[:2]
-        if min(shape) < SMALLEST_SIDE:
-            raise InputError(f"{where} has shape {shape}: registration needs {SMALLEST_SIDE} pixels a side")
-        mask = None if self._masks is None else self._masks[index]
-        if mask is not None and mask.shape != shape:
-            raise InputError(f"{where} has shape {shape}, but its mask has shape {mask.shape}")
-        if (zoom := self._zoom(index)) is None:
-            return prepare(image, mask)
-        shape = tuple(np.ceil(zoom * shape).astype(int).tolist())
-        limits.check_limit(
-            where,
-            "bytes at the reference's pixel size",
-            4 * math.prod(shape) * image.shape[2],
-            limits.FRAME_BYTES,
-        )
-        if min(shape) < SMALLEST_SIDE:
-            raise InputError(
-                f"{where} states a pixel size at which it spans only {shape} of the reference's pixels"
-            )
-        smooth = ndimage.gaussian_filter(image.astype(np.float32), (*((1 / zoom - 1) / 2).clip(0), 0))
-        resized = _scaling(zoom).apply_to_image(smooth, shape, fill=np.nan, threads=1)
-        return prepare(
-            resized, None if mask is None else _scaling(zoom).apply_to_labels(mask, shape, threads=1)
-        )
-
-    def _zoom(self, index: int) -> np.ndarray | None:
-        """Along y and x, if the files state sizes that differ."""
-        own, wanted = self.sizes[index], self.sizes[self._reference]
-        return (
-            None
-            if not own or not wanted or np.allclose(own, wanted, rtol=0.02, atol=0)
-            else np.divide(own, wanted)
-        )
-
-    def from_own_pixels(self, index: int, transform: Transform) -> Transform:
-        return transform if (zoom := self._zoom(index)) is None else _scaling(zoom).then(transform)
-
-    def note(self) -> str:
-        sizes = (f"{size[0]:.4g} x {size[1]:.4g} µm" if size else "no stated size" for size in self.sizes)
-        return f"Units: pixels of {listed(dict.fromkeys(sizes))}."
-
-
-def _scaling(zoom: np.ndarray) -> Transform:
-    """About the image's corner, which lies half a pixel before its first centre."""
-    return Transform.from_matrix(np.column_stack([np.diag(zoom), (zoom - 1) / 2]))
+def _has_depth_first(images: Images) -> bool:
+    """An unnamed array of shape (y, x, channels) would pass for a stack of very narrow planes."""
+    depth, height, width = images.extent(0)
+    return "Z" in images.plane(0).stack.axes or min(height, width) >= depth or width >= height / 2

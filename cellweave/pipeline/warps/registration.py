@@ -1,6 +1,7 @@
 """`Registration`, the result of `register`, and its folder."""
 
 import json
+import math
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,11 +12,13 @@ from cellweave._runtime import thread_map
 from cellweave._version import __version__
 from cellweave.errors import InputError, check_format, reading
 from cellweave.io.atomic import output_folder
+from cellweave.io.images import planes
 from cellweave.io.images.masks import Masks
 from cellweave.io.images.sequence import Images
 from cellweave.io.images.tiff_output import write_stack
 from cellweave.io.paths import describe_files
 from cellweave.pipeline.warps.comparison import write_comparison
+from cellweave.pipeline.warps.moved_files import write_moved
 from cellweave.transforms import Transform
 
 # Without points, registration has no use for pandas, which is slow to import.
@@ -25,6 +28,7 @@ if TYPE_CHECKING:
     from cellweave.pipeline.warps.points import Points
 
 FORMAT_VERSION = 1
+KIND = "registration"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -49,11 +53,9 @@ class Registration:
         return [not problem for problem in self.problems]
 
     @property
-    def pixel_sizes(self) -> list[tuple[float, float] | None]:
-        """Along y and x in micrometres, for each frame whose file stated them."""
-        return [
-            size and (size[0], size[1]) for size in self.run.get("pixel_sizes", [None] * len(self.shapes))
-        ]
+    def pixel_sizes(self) -> list[tuple[float, ...] | None]:
+        """Along (z,) y, x in micrometres, for each frame whose file stated them."""
+        return [size and tuple(size) for size in self.run.get("pixel_sizes", [None] * len(self.shapes))]
 
     def image(self, index: int) -> np.ndarray:
         """A frame on the reference's pixels, channels last. One that is not aligned comes out as zeros."""
@@ -63,7 +65,7 @@ class Registration:
         return np.zeros_like(moved) if self.problems[index] else moved
 
     def carry(self, points: "pd.DataFrame") -> "pd.DataFrame":
-        """A table with frame, y and x, carried into the reference. Rows and other columns stay as they are.
+        """A table with frame, (z,) y and x, carried into the reference. Rows and other columns stay as they are.
 
         Points in a frame that failed are only guesses. If there are any, a column `aligned` marks them.
         """
@@ -75,7 +77,7 @@ class Registration:
 
         if isinstance(points, Points):
             return points
-        return read_points(Table(points, "the points table"), self.pixel_sizes)
+        return read_points(Table(points, "the points table"), self.pixel_sizes, len(self.shapes[0]))
 
     def _carry(self, points: "Points") -> "pd.DataFrame":
         from cellweave.pipeline.warps.points import carry
@@ -87,7 +89,7 @@ class Registration:
     ) -> None:
         """Write the transforms, the record, and whatever there is of images, masks, points and network."""
         paths = [path for source in (self.images, self.masks) if source is not None for path in source.paths]
-        with output_folder(folder, "registration", paths) as stage:
+        with output_folder(folder, KIND, paths) as stage:
             (stage / "transforms").mkdir()
             for index, transform in enumerate(self.transforms):
                 transform.save(stage / "transforms" / f"{index:04}.npz")
@@ -106,10 +108,21 @@ class Registration:
 
     def _write_images(self, stage: Path, images: Images, threads: int | None) -> None:
         frames, shape = range(len(images)), self.shapes[self.reference]
-        write_stack(stage / "registered.tif", images, thread_map(self.image, frames, threads), self.reference)
-        if (masks := self.masks) is not None:
-            moved = (self.transforms[i].apply_to_labels(masks[i], shape) * self.aligned[i] for i in frames)
-            write_stack(stage / "registered_masks.tif", masks, moved, self.reference)
+        masks, scale = self.masks, images.calibration(self.reference)
+        if any(math.prod(own) > planes.WHOLE_PIXELS for own in self.shapes) and len(shape) == 2:
+            sound = {index: self.transforms[index] if self.aligned[index] else None for index in frames}
+            write_moved(stage / "registered.tif", images, sound, shape, scale, threads=threads)
+            if masks is not None:
+                write_moved(stage / "registered_masks.tif", masks, sound, shape, scale, threads=threads)
+        else:
+            write_stack(
+                stage / "registered.tif", images, thread_map(self.image, frames, threads), self.reference
+            )
+            if masks is not None:
+                moved = (
+                    self.transforms[i].apply_to_labels(masks[i], shape) * self.aligned[i] for i in frames
+                )
+                write_stack(stage / "registered_masks.tif", masks, moved, self.reference)
         write_comparison(stage / "before_after.png", images, self.transforms, self.aligned, self.reference)
 
     def _record(self, paths: list[Path]) -> dict[str, Any]:

@@ -1,0 +1,137 @@
+"""From raw slides to one table, the segmenter's accuracy, and drift in 3D."""
+
+import contextlib
+import io
+import sys
+import time
+from importlib.metadata import distribution
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import tifffile
+from scipy import ndimage
+from scipy.spatial import KDTree
+
+from bench.harness import Rows, peak_memory, scratch
+from bench.slide_cases import Rounds, drifting_volumes, simulate_rounds
+from cellweave import register, segment
+from cellweave.cli import main
+from cellweave.evaluation.culture import simulate_timelapse
+from cellweave.evaluation.render import render
+
+
+def f1_at_half(found: np.ndarray, truth: np.ndarray) -> float:
+    shared = pd.crosstab(truth.ravel(), found.ravel()).to_numpy()
+    overlap = (shared / (shared.sum(axis=0) + shared.sum(axis=1)[:, None] - shared))[1:, 1:]
+    return 2 * (overlap > 0.5).sum() / sum(overlap.shape)
+
+
+def segmentation(folder: Path | None = None) -> Rows:
+    folder = folder or Path(str(distribution("stardist").locate_file("stardist/data/images")))
+    cases = {
+        f"StarDist, {n}D": [tifffile.imread(folder / f"{kind}{n}d.tif") for kind in ("mask", "img")]
+        for n in (2, 3)
+    }
+    for count, n in (200, 2), (40, 3):
+        cases[f"Simulated, {n}D"] = [own[0] for own in render(simulate_timelapse(count, 1, dimensions=n))[:2]]
+    for name, (truth, image) in cases.items():
+        (found,) = segment([image], method="nuclei").masks
+        yield {"Image": name, "Nuclei": len(np.unique(truth)) - 1, "F1": f1_at_half(found, truth)}
+
+
+def drift() -> Rows:
+    from skimage.registration import phase_cross_correlation
+
+    volumes, truth = drifting_volumes((64, 256, 256), 5)
+    places = np.random.default_rng(0).uniform(0.1, 0.9, (200, 3)) * volumes.shape[1:]
+
+    def ours(rigid: bool) -> list[np.ndarray]:
+        found = register(list(volumes), rigid=rigid, threads=1)
+        for volume, move in zip(volumes[1:], found.transforms[1:], strict=True):
+            move.apply_to_image(volume, threads=1)
+        return [move(places + shift) - places for move, shift in zip(found.transforms, truth, strict=True)]
+
+    def theirs(normalization: str | None) -> list[np.ndarray]:
+        errors, first = [], volumes[0].astype(np.float32)
+        for volume, shift in zip(volumes[1:], truth[1:], strict=True):
+            found = phase_cross_correlation(
+                first, volume.astype(np.float32), upsample_factor=20, normalization=normalization
+            )[0]
+            ndimage.shift(volume, found, order=1)
+            errors.append((found + shift)[None])
+        return errors
+
+    ours(False)
+    methods = {
+        "scikit-image, normalised by phase": (theirs, "phase"),
+        "scikit-image, not normalised": (theirs, None),
+        "Cellweave": (ours, False),
+        "Cellweave, `--rigid`": (ours, True),
+    }
+    for name, (method, option) in methods.items():
+        start = time.process_time()
+        worst = max(np.linalg.norm(own, axis=1).mean() for own in method(option))
+        yield {"Method": name, "Error, voxels": worst, "CPU seconds": time.process_time() - start}
+
+
+def _command(words: list[str]) -> tuple[float, float]:
+    start = time.perf_counter(), time.process_time()
+    with contextlib.redirect_stdout(io.StringIO()):
+        if main(words):
+            raise RuntimeError(f"{words[0]} failed")
+    return time.perf_counter() - start[0], time.process_time() - start[1]
+
+
+def joined_share(folder: Path, case: Rounds) -> float:
+    """The share of the surviving nuclei that one track holds in both rounds."""
+    cells, tracks = pd.read_csv(folder / "cells.csv"), []
+    for frame, points in enumerate(case.points[:, case.survives]):
+        own = cells[cells.frame == frame]
+        distance, row = KDTree(own[["y", "x"]]).query(points)
+        tracks.append(np.where(distance < 4, own.track_id.to_numpy()[row], -1 - frame))
+    return float(np.mean(tracks[0] == tracks[1]))
+
+
+def image_error(read, case: Rounds, side: int) -> float:
+    """The mean distance of nuclei in an aligned image from their true places. `read` gives a window of it."""
+    points, errors = case.points[0, case.survives], []
+    lone = points[KDTree(case.points[0]).query(points, 2)[0][:, 1] > 30]
+    for y, x in lone[:: len(lone) // 300 + 1].clip(13, side - 14):
+        top, left = int(y) - 12, int(x) - 12
+        patch = read((slice(top, top + 26), slice(left, left + 26))).astype(float)
+        centre = ndimage.center_of_mass((patch - 200).clip(0) + 1e-9)
+        errors.append(np.hypot(top + centre[0] - y, left + centre[1] - x))
+    return float(np.mean(errors))
+
+
+def rounds(side: int = 16_000) -> Rows:
+    from cellweave.io.images.sequence import open_images
+
+    with scratch() as folder:
+        case = simulate_rounds(folder, side)
+        files, masks, linked, table = list(map(str, case.files)), *(str(folder / name) for name in "mlt")
+        commands = [
+            ["segment", *files, "--method", "nuclei", "-o", masks],
+            ["sections", masks, "--images", *files, "-o", linked],
+            ["reconstruct", linked, "--rounds", "-o", table],
+        ]
+        for words in commands:
+            peak, (seconds, cpu) = peak_memory(_command, words)
+            row = {"Command": f"`{words[0]}`", "Seconds": seconds, "CPU seconds": cpu, "Peak, MB": peak}
+            if words[0] == "sections":
+                row["Result"] = (
+                    f"{joined_share(Path(linked), case):.2%} of {case.survives.sum():,} cells joined rightly"
+                )
+            if words[0] == "reconstruct":
+                plane = open_images(Path(table) / "rounds.ome.tif").plane(0)
+                error = image_error(
+                    lambda window, plane=plane: plane.window(window, slice(2, 3))[..., 0], case, side
+                )
+                row["Result"] = f"The image is {error:.2f} pixels off at the cells"
+            yield row
+
+
+if __name__ == "__main__":
+    for row in rounds(int(sys.argv[1])):
+        print(row, flush=True)
