@@ -15,6 +15,7 @@ _HOMES = {
     "TrackGroups": "pipeline.result.groups",
     "Tracks": "pipeline.result.tracks",
     "Transform": "transforms",
+    "apply": "pipeline.warps.apply",
     "correct": "pipeline.review.corrections",
     "describe_cells": "pipeline.appearance.description",
     "evaluate": "evaluation.metrics",

@@ -4,6 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from cellweave.errors import InputError
+from cellweave.evaluation.border import without_border
 from cellweave.evaluation.challenge import challenge_scores
 from cellweave.evaluation.truth import Truth, read_truth
 from cellweave.io.paths import PathLike
@@ -12,14 +14,19 @@ from cellweave.pipeline.result.tracks import Tracks
 Scores = dict[str, float | int | None]
 
 
-def evaluate(tracks: Tracks | PathLike, truth: Any, *, masks: Any = None) -> Scores:
+def evaluate(tracks: Tracks | PathLike, truth: Any, *, masks: Any = None, border: float = 0) -> Scores:
     """Score `tracks` against a table of links, its path, or a Cell Tracking Challenge folder.
 
-    A score is None where it is undefined, such as division F1 with no divisions on either side.
+    A score is None where it is undefined, such as division F1 with no divisions on either side. `border`
+    leaves out the cells within so many pixels of the image's edge.
     """
+    if not 0 <= border < np.inf:
+        raise InputError(f"the border must be 0 or more pixels, got {border}")
     tracks = Tracks.of(tracks)
-    known = read_truth(tracks, truth, masks)
+    known = read_truth(tracks, truth, masks, border)
     source, target = tracks.source[known.judged], tracks.target[known.judged]
+    if border:
+        known, source, target = without_border(known, source, target)
     return _link_scores(known, source, target) | challenge_scores(known, source, target)
 
 

@@ -32,16 +32,26 @@ class Truth(NamedTuple):
     judged: np.ndarray  # for each of the result's links, whether the truth decides it
     future_known: np.ndarray  # for each true cell, whether the truth says what follows it
     past_known: np.ndarray
+    inside: np.ndarray  # for each true cell, whether it reaches past the border
+    result_inside: np.ndarray
 
 
-def read_truth(tracks: Tracks, truth: Any, masks: Any = None) -> Truth:
+def read_truth(tracks: Tracks, truth: Any, masks: Any = None, border: float = 0) -> Truth:
     if isinstance(truth, pd.DataFrame):
-        return _from_links(tracks, truth, "the truth")
+        return _from_links(tracks, truth, "the truth", border)
     path = Path(truth)
-    return _from_ctc(tracks, path, masks) if path.is_dir() else _from_links(tracks, read_table(path), path)
+    if path.is_dir():
+        return _from_ctc(tracks, path, masks, border)
+    return _from_links(tracks, read_table(path), path, border)
 
 
-def _from_links(tracks: Tracks, table: pd.DataFrame, where: object) -> Truth:
+def _past_border(first: np.ndarray, last: np.ndarray, shape: Any, border: float) -> np.ndarray:
+    """Which boxes, given by their first and last pixels, reach the field that a border along y and x leaves."""
+    end = np.asarray(shape)[..., -2:] - 1 - border
+    return ((last[:, -2:] >= border) & (first[:, -2:] <= end)).all(axis=1) | (not border)
+
+
+def _from_links(tracks: Tracks, table: pd.DataFrame, where: object, border: float) -> Truth:
     """The true cells are the result's. Label 0 stands for no partner there, and -1 for none anywhere."""
     links, index, count = link_table(table, where), CellIndex(tracks.cells), len(tracks.cells)
     ends = []
@@ -70,10 +80,17 @@ def _from_links(tracks: Tracks, table: pd.DataFrame, where: object) -> Truth:
         named(source, final)[tracks.source] | named(target, final)[tracks.target],
     )
     source, target = np.divmod(np.unique(source[real] * count + target[real]), count)
-    return Truth(time, source, target, np.arange(count), time, judged, future, past)
+    points = tracks.cells[tracks.axes].to_numpy()
+    shapes = (
+        np.array(tracks.run["shapes"])[time]
+        if "shapes" in tracks.run and tracks.in_pixels
+        else points.max(axis=0) + 1
+    )
+    inside = _past_border(points, points, shapes, border)
+    return Truth(time, source, target, np.arange(count), time, judged, future, past, inside, inside)
 
 
-def _from_ctc(tracks: Tracks, folder: Path, masks: Any) -> Truth:
+def _from_ctc(tracks: Tracks, folder: Path, masks: Any, border: float) -> Truth:
     table = ctc.find_track_table(folder)
     parents, markers = ctc.read_parents(table), open_masks(list_files([table.parent], ["images"]))
     if markers.ndim != len(tracks.axes):
@@ -84,13 +101,16 @@ def _from_ctc(tracks: Tracks, folder: Path, masks: Any) -> Truth:
         raise InputError(f"there are {len(stored)} masks but {len(markers)} true masks")
     numbered, points = np.arange(1, len(tracks.cells) + 1), tracks.cells[tracks.axes].to_numpy()
 
-    def match(index: int) -> tuple[np.ndarray, np.ndarray]:
+    result_inside = _past_border(points, points, markers.extent(0), border)
+
+    def match(index: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         marker = markers[index]
         regions = measure(marker)
+        inside = _past_border(regions.low, regions.high - 1, marker.shape, border)
         if stored is None:
             begin, end = np.searchsorted(result_time, [index, index + 1])
             found = _match_points(marker, regions, points[begin:end])
-            return regions.label, np.where(found < 0, -1, found + begin)
+            return regions.label, np.where(found < 0, -1, found + begin), inside
         painted = stored.painted(index, numbered)
         if painted.shape != marker.shape:
             raise InputError(
@@ -100,16 +120,28 @@ def _from_ctc(tracks: Tracks, folder: Path, masks: Any) -> Truth:
         region, cell, pixels = overlaps(marker, painted, regions.label, numbered)
         covers, found = 2 * pixels > regions.area[region], np.full(len(regions.label), -1)
         found[region[covers]] = cell[covers]
-        return regions.label, found
+        if border:
+            cells = measure(painted)
+            result_inside[cells.label - 1] = _past_border(cells.low, cells.high - 1, marker.shape, border)
+        return regions.label, found, inside
 
-    labels, found = zip(*thread_map(match, range(len(markers))), strict=True)
+    labels, found, inside = zip(*thread_map(match, range(len(markers))), strict=True)
     time = np.repeat(np.arange(len(markers)), [len(own) for own in labels])
     if not len(time):
         raise InputError(f"the masks in {table.parent} hold no cells")
     known = np.ones(len(time), bool)
     links = _ctc_links(time, np.concatenate(labels), parents)
+    judged = np.ones(len(tracks.links), bool)
     return Truth(
-        time, *links, np.concatenate(found), result_time, np.ones(len(tracks.links), bool), known, known
+        time,
+        *links,
+        np.concatenate(found),
+        result_time,
+        judged,
+        known,
+        known,
+        np.concatenate(inside),
+        result_inside,
     )
 
 

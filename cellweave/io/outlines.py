@@ -1,6 +1,6 @@
 """Outlines of cells: their centroids and areas, and the pixels that they cover."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +11,7 @@ from cellweave.io.images.planes import Plane, Window
 
 # A loop that holds less of an outline's area than this is a slip of the hand.
 _HARMLESS_LOOP = 0.05
+_LONGEST_SIDE = 32  # in pixels, of a shape that is moved
 
 
 class Outline(NamedTuple):
@@ -72,11 +73,21 @@ def as_geometries(outlines: list[Outline]) -> np.ndarray:
     if len(rows := np.flatnonzero([len(ring) > 2 for ring in firsts])):
         owner = np.repeat(np.arange(len(rows)), [len(firsts[row]) for row in rows])
         rings = shapely.linearrings(np.concatenate([firsts[row] for row in rows]), indices=owner)
-        shapes[rows] = shapely.make_valid(shapely.polygons(rings), method="structure", keep_collapsed=False)
+        shapes[rows] = shapely.make_valid(shapely.polygons(rings), method="structure", keep_collapsed=True)
     for row, outline in enumerate(outlines):
         for ring in (ring for ring in outline.rings[1:] if len(ring) > 2):
             shapes[row] ^= shapely.make_valid(shapely.Polygon(ring), method="structure", keep_collapsed=False)
     return shapes
+
+
+def moved_geometries(geometries: np.ndarray, move: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+    """Long sides get more vertices, so that they bend with the map. Valid shapes stay valid."""
+    import shapely
+
+    sides = np.maximum(shapely.length(geometries) / 4096, _LONGEST_SIDE)
+    return shapely.make_valid(
+        shapely.transform(shapely.segmentize(geometries, sides), move), method="structure"
+    )
 
 
 def check_crossings(outlines: list[Outline], where: object) -> None:

@@ -17,9 +17,10 @@ from cellweave.errors import InputError
 PathLike = str | os.PathLike[str]
 
 TIFFS = (".tif", ".tiff", ".btf", ".svs", ".ndpi", ".qptiff")
+GEOJSON = (".geojson", ".geojson.gz", ".json")
 SUFFIXES = {
     "images": (*TIFFS, ".czi", ".nd2", ".lif", ".png", ".jpg", ".jpeg", ".bmp", ".npy", ".zarr"),
-    "rois": (".zip", ".roi"),
+    "rois": (".zip", ".roi", *GEOJSON),
     "tables": (".csv", ".tsv", ".txt", ".xls", ".xlsx", ".parquet", ".pq", ".csv.gz", ".tsv.gz", ".txt.gz"),
 }
 OVERLAY = "overlay.jpg"  # what `segment` writes beside its masks
@@ -136,11 +137,13 @@ def _folder_files(folder: Path, entries: list[Path], kinds: list[str], masks: bo
             groups["rois"] = [file for file in groups.get("rois", []) if not file.stem.endswith("_rois")]
     # Notes, and a lone file beside a series of another kind, are not frames.
     series = {
-        kind: [file for file in files if file.suffix.lower() != ".txt"] for kind, files in groups.items()
+        kind: [file for file in files if file.suffix.lower() not in (".txt", ".json")]
+        for kind, files in groups.items()
     }
     found = (
         [files for files in series.values() if len(files) > 1]
         or [files for files in series.values() if files]
+        or [files for files in groups.values() if files and files[0].suffix.lower() != ".json"]
         or [files for files in groups.values() if files]
     )
     if not found:

@@ -1,4 +1,4 @@
-"""ImageJ ROI sets."""
+"""Sets of outlines: ImageJ's ROIs, and GeoJSON."""
 
 import io
 import re
@@ -12,10 +12,10 @@ from cellweave.errors import InputError, reading
 from cellweave.io import limits
 from cellweave.io.notes import listed, unused
 from cellweave.io.outlines import Outline, paint_outlines
-from cellweave.io.paths import is_litter
+from cellweave.io.paths import GEOJSON, is_litter
 
-_LINES = {ROI_TYPE.LINE, ROI_TYPE.POLYLINE, ROI_TYPE.FREELINE, ROI_TYPE.ANGLE}
-_OVERLAYS = {ROI_SUBTYPE.TEXT, ROI_SUBTYPE.IMAGE}
+LINES = {ROI_TYPE.LINE, ROI_TYPE.POLYLINE, ROI_TYPE.FREELINE, ROI_TYPE.ANGLE}
+OVERLAYS = {ROI_SUBTYPE.TEXT, ROI_SUBTYPE.IMAGE}
 # The ROI Manager names a ROI in a stack by its slice, y and x.
 _SLICE_IN_NAME = re.compile(r"(\d{4,6})-\d{4,6}-\d{4,6}(-\d+)?\.roi")
 _VERTICES = 128  # of a curve
@@ -57,7 +57,9 @@ class RoiSets:
     def notes(self) -> list[str]:
         """What was passed over in the sets that have been read."""
         names = [f"{name} in {path.name}" for path in self.paths for name in self._annotations.get(path, [])]
-        lines = unused("lines, arrows and text", names)
+        lines = unused(
+            "annotations" if self.paths[0].name.lower().endswith(GEOJSON) else "lines, arrows and text", names
+        )
         if flattened := [path.name for path in self.paths if path in self._flattened]:
             lines.append(f"Order: ROIs on several slices were taken as one frame in {listed(flattened)}.")
         return lines
@@ -93,30 +95,37 @@ class RoiMasks(RoiSets):
             rings = [ring for outline in self.outlines(index) for ring in outline.rings]
             corner = np.concatenate([corner[None], *rings]).max(axis=0)
         self._shape = (int(corner[1]) + 1, int(corner[0]) + 1)
-        limits.check_limit(
-            paths[0], "bytes in a frame", 4 * self._shape[0] * self._shape[1], limits.FRAME_BYTES
-        )
+
+    def extent(self, index: int) -> tuple[int, ...]:
+        return self._shape
 
     def __getitem__(self, index: int) -> np.ndarray:
+        limits.check_limit(
+            self.paths[0], "bytes in a frame", 4 * self._shape[0] * self._shape[1], limits.FRAME_BYTES
+        )
         return paint_outlines(self.outlines(index), self._shape)
 
 
 def read_outlines(path: Path) -> tuple[list[Outline], list[str]]:
-    """The cells of a .zip or .roi file in stored order, and the names of its annotations."""
+    """The cells of a .zip, .roi or GeoJSON file in stored order, and the names of its annotations."""
+    if path.name.lower().endswith(GEOJSON):
+        from cellweave.io.geojson import read_detections
+
+        return read_detections(path)
     outlines, annotations = [], []
-    for name, data in _entries(path):
+    for name, data in roi_entries(path):
         try:
             roi = ImagejRoi.frombytes(data)
-            if roi.roitype in _LINES or roi.subtype in _OVERLAYS:
+            if roi.roitype in LINES or roi.subtype in OVERLAYS:
                 annotations.append(name)
             else:
-                outlines += _outlines(roi, name)
+                outlines += roi_outlines(roi, name)
         except Exception as error:
             raise InputError(f"{path}, ROI {name!r} cannot be read as a cell: {str(error)[:200]}") from error
     return outlines, annotations
 
 
-def _entries(path: Path) -> list[tuple[str, bytes]]:
+def roi_entries(path: Path) -> list[tuple[str, bytes]]:
     with reading(path, "an ImageJ ROI set"):
         if path.suffix.lower() == ".roi":
             limits.check_limit(path, "bytes", path.stat().st_size, limits.ROI_BYTES)
@@ -135,7 +144,7 @@ def _entries(path: Path) -> list[tuple[str, bytes]]:
             return [(entry.filename, archive.open(entry).read(entry.file_size)) for entry in rois]
 
 
-def _outlines(roi: ImagejRoi, name: str) -> list[Outline]:
+def roi_outlines(roi: ImagejRoi, name: str) -> list[Outline]:
     """One outline, or one for each point of a multi-point ROI."""
     noted = max(roi.position, 0) or roi.z_position
     if not noted and not roi.t_position and (named := _SLICE_IN_NAME.fullmatch(name)):

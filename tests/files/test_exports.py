@@ -96,6 +96,8 @@ def test_trackmate_has_what_its_reader_needs(tracks, tmp_path):
     assert root.find("Settings/ImageData").get("filename") == "masks.tif"
     assert root.find("Model").get("spatialunits") == "micron"
 
+    types["ROI_N_POINTS"] = int
+
     def values(tag):
         declared = root.findall(f"Model/FeatureDeclarations/{tag}Features/Feature")
         assert all(set(f.attrib) == {"feature", "name", "shortname", "dimension", "isint"} for f in declared)

@@ -1,8 +1,8 @@
 """TrackMate's XML, with every element that its reader asks for."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from itertools import pairwise
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import pairwise, repeat
 from pathlib import Path
 from typing import Any, NamedTuple
 from xml.sax.saxutils import quoteattr
@@ -40,8 +40,13 @@ def write_trackmate(
     unit: str | None,
     clock: Clock,
     image: Path | None,
+    size: Sequence[int] | None = None,
+    outlines: Iterable[np.ndarray | None] | None = None,
 ) -> None:
-    """Spots are the rows of `cells`, in order of frame, with `area` in `unit`. A track is a whole lineage."""
+    """Spots are the rows of `cells`, in order of frame, with `area` in `unit`. A track is a whole lineage.
+
+    `size` is the movie's along time, (z,) y and x. `outlines` are (n, 2) x, y from each spot, in `unit`.
+    """
     frames = cells["frame"].to_numpy()
     if len(frames) and not 0 <= frames[0] <= frames[-1] < 2**31 - 1:
         raise InputError(
@@ -68,9 +73,9 @@ def write_trackmate(
         stream.write("<Log>Linked with Cellweave.</Log>\n")
         stream.write(f"<Model{_attributes(spatialunits=units, timeunits=clock.unit)}>\n")
         stream.writelines(_declarations({"Spot": spots, "Edge": links, "Track": tracks}))
-        stream.writelines(_spots(spots, frames))
+        stream.writelines(_spots(spots, frames, iter(outlines or repeat(None))))
         stream.writelines(_tracks(tracks, links, counts))
-        stream.write(f"</Model>\n{_settings(cells, spacing, clock.interval, image)}</TrackMate>\n")
+        stream.write(f"</Model>\n{_settings(cells, spacing, clock.interval, image, size)}</TrackMate>\n")
 
 
 def _spot_features(cells: pd.DataFrame, spacing: Sequence[float], times: np.ndarray) -> dict[str, _Feature]:
@@ -122,14 +127,21 @@ def _declarations(groups: Mapping[str, Mapping[str, _Feature]]) -> Iterator[str]
     yield "</FeatureDeclarations>\n"
 
 
-def _spots(spots: Mapping[str, _Feature], frames: np.ndarray) -> Iterator[str]:
+def _spots(
+    spots: Mapping[str, _Feature], frames: np.ndarray, outlines: Iterator[np.ndarray | None]
+) -> Iterator[str]:
     rows = _rows(spots)
     numbers, starts = np.unique(frames, return_index=True)
     yield f'<AllSpots nspots="{len(frames)}">\n'
     for number, (begin, end) in zip(numbers, pairwise([*starts, len(frames)]), strict=True):
         yield f'<SpotsInFrame frame="{number}">\n'
         for row in range(begin, end):
-            yield f'<Spot ID="{row}" name="ID{row}"{next(rows)}/>\n'
+            start = f'<Spot ID="{row}" name="ID{row}"{next(rows)}'
+            if (outline := next(outlines)) is None:
+                yield f"{start}/>\n"
+            else:
+                vertices = " ".join(f"{value:.5g}" for value in outline.ravel().tolist())
+                yield f'{start} ROI_N_POINTS="{len(outline)}">{vertices}</Spot>\n'
         yield "</SpotsInFrame>\n"
     yield "</AllSpots>\n"
 
@@ -149,12 +161,20 @@ def _tracks(
     yield "</FilteredTracks>\n"
 
 
-def _settings(cells: pd.DataFrame, spacing: Sequence[float], interval: float, image: Path | None) -> str:
-    """TrackMate takes the size from the image if it finds one, so the cells' extent is enough here."""
+def _settings(
+    cells: pd.DataFrame,
+    spacing: Sequence[float],
+    interval: float,
+    image: Path | None,
+    lengths: Sequence[int] | None,
+) -> str:
+    """Where the movie's size is unknown, the cells' extent stands in for it."""
     last = {
         name: int(max(cells[name].max(), 0)) if name in cells and len(cells) else 0
         for name in (*"zyx", "frame")
     }
+    if lengths:
+        last |= {name: n - 1 for name, n in zip(["frame", *"zyx"[-len(spacing) :]], lengths, strict=True)}
     depth, height, width = (1.0, *spacing)[-3:]
     file = _attributes(filename=image.name if image else "", folder=image.parent if image else "")
     size = _attributes(

@@ -1,6 +1,7 @@
 """A result in other programs' formats."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ from cellweave.io.tables.names import plain_name
 from cellweave.io.tables.times import number_times
 from cellweave.pipeline.graph.forest import unbroken_tracks
 from cellweave.pipeline.graph.linked import LinkedCells
-from cellweave.pipeline.graph.masks import ResultMasks
+from cellweave.pipeline.graph.masks import ResultMasks, has_stored_masks
 from cellweave.pipeline.work.progress import progress_bar
 
 
@@ -43,12 +44,8 @@ def export_geff(tracks: LinkedCells, path: Path, masks: Any, progress: bool) -> 
         write_geff(stage, tracks.common_cells, *_graph(tracks), clock, tracks.in_pixels)
 
 
-def export_trackmate(tracks: LinkedCells, path: Path, masks: Any, progress: bool) -> None:
-    # TrackMate shows its spots on one stack.
-    files = tracks.run.get("images") or (
-        tracks.run["inputs"] if tracks.run.get("input_kind") == "masks" else []
-    )
-    image = Path(files[0]["path"]) if len(files) == 1 else None
+def export_trackmate(tracks: LinkedCells, path: Path, masks: Any, progress: bool) -> list[str]:
+    image, notes = _trackmate_image(tracks)
     cells, indices = tracks.common_cells, _frame_indices(tracks)
     frame = np.searchsorted(tracks.frames, cells["frame"])
     # TrackMate has a pixel's centre at a whole number, and ImageJ's outlines have it at a half.
@@ -57,8 +54,45 @@ def export_trackmate(tracks: LinkedCells, path: Path, masks: Any, progress: bool
     unit = "frame" if tracks.times is None else "sec" if tracks.run.get("time_unit") else "a.u."
     times = indices if tracks.times is None else tracks.times
     clock = trackmate.Clock(times[frame], tracks.interval(indices) or 1.0, unit)
+    outlined = len(tracks.axes) == 2 and tracks.in_pixels and (masks is not None or has_stored_masks(tracks))
+    stored = None
+    try:
+        stored = ResultMasks(tracks, masks) if outlined else None
+    except InputError as error:
+        if masks is not None:
+            raise
+        notes.append(f"The spots have no outlines, as {error}.")
+    shapes = tracks.run.get("shapes") or (
+        stored and not stored.outlined and list(map(stored.extent, stored.index))
+    )
+    size = (int(indices[-1]) + 1, *np.max(shapes, axis=0).tolist()) if shapes else None
     with output_file(path, trackmate.SIGNATURE) as stage:
-        trackmate.write_trackmate(stage, cells, *_graph(tracks), clock, image)
+        outlines = _spot_outlines(tracks, stored, shift) if stored else None
+        trackmate.write_trackmate(stage, cells, *_graph(tracks), clock, image, size, outlines)
+    return notes
+
+
+def _trackmate_image(tracks: LinkedCells) -> tuple[Path | None, list[str]]:
+    """TrackMate shows its spots on one stack: the run's images, or else its masks."""
+    for files in (
+        tracks.run.get("images", []),
+        tracks.run["inputs"] if tracks.run.get("input_kind") == "masks" else [],
+    ):
+        if len(files) == 1:
+            return Path(files[0]["path"]), []
+    return None, ["The run read no single stack, so TrackMate will show the tracks on a blank image."]
+
+
+def _spot_outlines(tracks: LinkedCells, masks: ResultMasks, shift: float) -> Iterator[np.ndarray | None]:
+    """A spot has one ring, so a cell gives the outside of its largest piece."""
+    import shapely
+
+    for frame, index in enumerate(masks.index):
+        centres = tracks.cells[["x", "y"]].iloc[masks.rows(index)].to_numpy() + 0.5 - shift
+        scale = (tracks.spacing / tracks.magnification[frame])[::-1]
+        for shape, centre in zip(masks.shapes(index), centres, strict=True):
+            piece = max(getattr(shape, "geoms", [shape]), key=shapely.area)
+            yield (shapely.get_coordinates(piece.exterior)[:-1] - centre) * scale if piece.area else None
 
 
 def _frame_indices(tracks: LinkedCells) -> np.ndarray:
@@ -70,10 +104,11 @@ def _frame_indices(tracks: LinkedCells) -> np.ndarray:
     return numbers - (start if numbers[0] > 0 else 0)
 
 
-def export_zarr(tracks: LinkedCells, path: Path, masks: Any, progress: bool, **options: Any) -> list[str]:
-    from cellweave.pipeline.exports import volume as zarr_export
-
-    return zarr_export.export_zarr(tracks, path, masks, progress, **options)
+def _lazily(module: str, name: str) -> Callable[..., list[str]]:
+    """A writer whose libraries are slow to load."""
+    return lambda *given, **options: getattr(import_module(f"{__package__}.{module}"), name)(
+        *given, **options
+    )
 
 
 def _graph(tracks: LinkedCells) -> tuple[np.ndarray, np.ndarray, tuple[float, ...], str | None]:
@@ -85,5 +120,15 @@ EXPORTS: dict[str, Callable[..., list[str] | None]] = {
     "ctc": export_ctc,
     "geff": export_geff,
     "trackmate": export_trackmate,
-    "zarr": export_zarr,
+    "zarr": _lazily("volume", "export_zarr"),
+    "geojson": _lazily("shapes", "export_geojson"),
+    "rois": _lazily("shapes", "export_rois"),
+    "movie": _lazily("movie", "export_movie"),
+}
+# What each format takes, beside the masks and the least length.
+OPTIONS = {
+    "zarr": ("images", "sheet", "markers", "thickness", "pixel_size", "align", "branches"),
+    "geojson": ("sheet", "markers", "rounds"),
+    "rois": ("sheet", "markers", "rounds"),
+    "movie": ("images", "sheet", "thickness", "pixel_size", "align", "rounds"),
 }

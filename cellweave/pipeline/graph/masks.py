@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from cellweave._runtime import thread_map
 from cellweave.errors import InputError
@@ -11,10 +12,13 @@ from cellweave.features.measure import Regions, measure
 from cellweave.features.runs import relabel
 from cellweave.io.images.masks import MaskPlane, open_masks
 from cellweave.io.images.sequence import Images, open_images
+from cellweave.io.outlines import as_geometries
 from cellweave.io.paths import Ordered, describe_files
 from cellweave.io.rois import RoiMasks
 from cellweave.pipeline.graph.linked import LinkedCells
 from cellweave.pipeline.inputs.measuring import measure_plane
+
+_TRACED_AT_ONCE = 2048  # pixels a side
 
 
 class ResultMasks:
@@ -52,6 +56,25 @@ class ResultMasks:
 
     def plane(self, index: int) -> MaskPlane:
         return open_masks([self._masks[index]]).plane(0) if self.outlined else self._masks.plane(index)
+
+    def extent(self, index: int) -> tuple[int, ...]:
+        return self._masks.extent(index)
+
+    def shapes(self, index: int) -> np.ndarray:
+        """A Shapely geometry for each cell of 2D mask `index`, in x, y from the image's corner."""
+        from cellweave.features.contours import trace
+
+        labels = self._cells["label"].to_numpy()[self.rows(index)]
+        if self.outlined:
+            return as_geometries(self._masks.outlines(index))[labels - 1]
+        self._check(regions := measure_plane(mask := self.plane(index)), index)
+        rows, shapes = np.searchsorted(regions.label, labels), np.empty(len(labels), object)
+        low, high = regions.low[rows], regions.high[rows]
+        for own in pd.DataFrame(low // _TRACED_AT_ONCE).groupby([0, 1]).indices.values():
+            corner, end = low[own].min(axis=0), high[own].max(axis=0)
+            window = mask[slice(corner[0], end[0]), slice(corner[1], end[1])]
+            shapes[own] = trace(window, labels[own], low[own], high[own], corner)
+        return shapes
 
     def pixel_size(self) -> float | None:
         """In micrometres, as the first mask states it."""

@@ -150,6 +150,8 @@ def _run(
 
     with open_runner(threads, scheduler, store, groups[0].check_unchanged, progress) as runner:
         results = [replace(link_group(own, runner), spellings=own.spellings) for own in groups]
+    for tracks in (tracks for tracks in results if tracks.run["mode"] == "timelapse"):
+        tracks.run["track_units"] = tracks.track_units
     if groups[0].group is None:
         return results[0]
     return TrackGroups({tracks.run["group"]: tracks for tracks in results})

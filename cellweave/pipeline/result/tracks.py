@@ -35,21 +35,41 @@ class Tracks(LinkedCells):
             yield stage
 
     def export(
-        self, format: str, path: PathLike, *, masks: Any = None, progress: bool = False, **options: Any
+        self,
+        format: str,
+        path: PathLike,
+        *,
+        masks: Any = None,
+        min_length: int = 1,
+        progress: bool = False,
+        **options: Any,
     ) -> list[str]:
-        """Write "ctc", "geff", "trackmate" or "zarr". `masks` stands in for the run's own label images.
+        """Write "ctc", "geff", "trackmate", "zarr", "geojson", "rois" or "movie", and say what was assumed.
 
-        "zarr" also takes `images`, and these of `reconstruct`:
-        sheet, markers, thickness, pixel_size, align and branches. Returns what was assumed, if anything.
+        `masks` stands in for the run's own label images. Tracks that span fewer than `min_length` frames are left
+        out. The last four formats also take those options of `reconstruct` that bear on them.
         """
         # The writers' libraries are slow to load.
-        from cellweave.pipeline.exports.formats import EXPORTS
+        from cellweave.pipeline.exports.formats import EXPORTS, OPTIONS
 
         if format not in EXPORTS:
             raise InputError(f"unknown format {format!r}; the formats are {', '.join(EXPORTS)}")
-        if options and format != "zarr":
-            raise InputError(f"only the format zarr takes the option {next(iter(options))!r}")
-        return EXPORTS[format](self, Path(path), masks, progress, **options) or []
+        for name in options:
+            if name not in OPTIONS.get(format, ()):
+                takers = ", ".join(other for other, known in OPTIONS.items() if name in known)
+                raise InputError(
+                    f"only the format {takers} takes the option {name!r}"
+                    if takers
+                    else f"no format takes the option {name!r}"
+                )
+        if min_length < 1:
+            raise InputError(f"the least length must be 1 frame or more, got {min_length}")
+        kept = self if min_length == 1 else self.without_short_tracks(min_length)
+        if min_length > 1 and kept.cells.empty:
+            raise InputError(f"no track spans {min_length} frames")
+        left_out = len(self.forest.first) - len(kept.forest.first)
+        notes = [f"{left_out:,} tracks of under {min_length} frames were left out."] * (min_length > 1)
+        return notes + (EXPORTS[format](kept, Path(path), masks, progress, **options) or [])
 
     def to_networkx(self) -> "networkx.DiGraph":
         """Nodes are (frame, label) with the columns of `cells`. Edges point forward, with a probability."""

@@ -22,13 +22,16 @@ def write_moved(
     calibration: Calibration,
     *,
     as_channels: Sequence[str] = (),
+    labels: bool = False,
     threads: int | None = None,
 ) -> None:
     """The frames that have an entry in `transforms`, along time. One whose entry is None is blank.
 
-    `as_channels` lays all their channels side by side instead, under these names.
+    `as_channels` lays all their channels side by side instead, under these names. Masks, and images that are
+    `labels`, are not interpolated.
     """
-    frames, labels = list(transforms), isinstance(source, Masks)
+    frames, masks = list(transforms), isinstance(source, Masks)
+    labels |= masks
     planes: list[Any] = list(map(source.plane, frames))
     dtype = np.result_type(
         np.uint8, *(plane[slice(0, 1), slice(0, 1)].dtype for plane in map(source.plane, frames))
@@ -36,7 +39,7 @@ def write_moved(
     # OME has no 64-bit integers.
     dtype = dtype if dtype.itemsize < 8 or dtype.kind == "f" else np.dtype(np.float64)
     rgb = isinstance(source, Images) and not as_channels and all(map(source.is_rgb, frames))
-    count = 1 if labels or rgb else max(plane.channels for plane in planes)
+    count = 1 if masks or rgb else max(plane.channels for plane in planes)
     names = source.channel_names(frames[0])
     alike = len(names) == count and all(source.channel_names(frame) == names for frame in frames)
 
@@ -45,8 +48,8 @@ def write_moved(
             # A small frame holds its pixels once it has been read.
             plane = planes.pop(0)
             for channel in range(plane.channels if as_channels else count):
-                there = labels or channel < plane.channels
-                part = plane if labels or rgb else Channel(plane, channel * there)
+                there = masks or channel < plane.channels
+                part = plane if masks or rgb else Channel(plane, channel * there)
                 scratch = path.with_name("scratch")
                 yield from moved_bands(
                     part, transform if there else None, shape, scratch, nearest=labels, threads=threads
