@@ -23,8 +23,8 @@ class Rounds(NamedTuple):
     positive: np.ndarray  # (2, n), for each round's marker
 
 
-def simulate_rounds(folder: Path, side: int, seed: int = 0) -> Rounds:
-    """The second round is turned, warped by a 500th of the side, and has lost a tenth of its tissue."""
+def simulate_rounds(folder: Path, side: int, warp: float = 0.002, seed: int = 0) -> Rounds:
+    """The second round is turned, warped by `warp` times the side, and has lost a tenth of its tissue."""
     rng, count = np.random.default_rng(seed), side**2 // _PIXELS_A_NUCLEUS
     place = 0.485 * side * np.sqrt(rng.random(4 * count)) * np.exp(2j * np.pi * rng.random(4 * count))
     crowded = KDTree(np.column_stack([place.real, place.imag])).query_pairs(
@@ -32,7 +32,7 @@ def simulate_rounds(folder: Path, side: int, seed: int = 0) -> Rounds:
     )
     place = np.delete(place, crowded[:, 1])[:count]
     count, waves = len(place), 2 * np.pi * 3 / side
-    moved = place + side / 500 * (np.sin(waves * place.imag + 1) + 1j * np.sin(waves * place.real))
+    moved = place + side * warp * (np.sin(waves * place.imag + 1) + 1j * np.sin(waves * place.real))
     places = np.array([place, moved * np.exp(1j * _TURN)])
     points = np.stack([places.real, places.imag], axis=-1) + side / 2
     survives, positive = np.abs(np.angle(place)) > 0.1 * np.pi, rng.random((2, count)) < 0.3
@@ -65,7 +65,7 @@ def _draw(band, points, radius, level):
 
 
 def drifting_volumes(shape: tuple[int, int, int], count: int, seed: int = 0) -> tuple[np.ndarray, np.ndarray]:
-    """Noisy frames of flat nuclei that drift as one, and each frame's shift. They are drawn, not resampled."""
+    """Noisy frames of flat nuclei that drift as one, and their shifts. They are drawn, not resampled."""
     rng = np.random.default_rng(seed)
     centres = rng.uniform(-10, np.add(shape, 10), (np.prod(np.add(shape, 20)) // 2500, 3))
     drift = np.vstack([np.zeros(3), rng.uniform(-1, 1, (count - 1, 3)) * [2, 5, 5]]).cumsum(axis=0)

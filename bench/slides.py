@@ -2,6 +2,8 @@
 
 import contextlib
 import io
+import os
+import subprocess
 import sys
 import time
 from importlib.metadata import distribution
@@ -130,6 +132,28 @@ def rounds(side: int = 16_000) -> Rows:
                 )
                 row["Result"] = f"The image is {error:.2f} pixels off at the cells"
             yield row
+
+
+def peer(side: int = 8000) -> Rows:
+    """PALOM_PYTHON names the Python of an environment that has palom, which needs NumPy 1."""
+    for warp in 0.0002, 0.002:
+        with scratch() as folder:
+            case, output = simulate_rounds(folder, side, warp), folder / "palom.ome.tif"
+            files, script = list(map(str, case.files)), Path(__file__).with_name("slide_peer.py")
+            printed = subprocess.check_output(
+                [os.environ["PALOM_PYTHON"], script, *files, output], stderr=subprocess.DEVNULL
+            )
+            theirs = float(printed.split()[-1]), tifffile.imread(output, key=2)
+            seconds = _command(["register", *files, "-o", str(folder / "ours")])[1]
+            ours = seconds, tifffile.imread(folder / "ours/registered.tif", key=2)
+            for name, (cpu, image) in ("palom", theirs), ("Cellweave", ours):
+                error = image_error(image.__getitem__, case, side)
+                yield {
+                    "Warp, pixels": warp * side,
+                    "Method": name,
+                    "CPU seconds": cpu,
+                    "Error, pixels": error,
+                }
 
 
 if __name__ == "__main__":

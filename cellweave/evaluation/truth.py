@@ -46,7 +46,7 @@ def read_truth(tracks: Tracks, truth: Any, masks: Any = None, border: float = 0)
 
 
 def _past_border(first: np.ndarray, last: np.ndarray, shape: Any, border: float) -> np.ndarray:
-    """Which boxes, given by their first and last pixels, reach the field that a border along y and x leaves."""
+    """Which boxes, from their first to their last pixels, reach past a border along y and x."""
     end = np.asarray(shape)[..., -2:] - 1 - border
     return ((last[:, -2:] >= border) & (first[:, -2:] <= end)).all(axis=1) | (not border)
 

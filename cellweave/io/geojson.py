@@ -69,7 +69,7 @@ def _properties(feature: Feature) -> dict[str, Any]:
 
 
 def read_detections(path: Path) -> tuple[list[Outline], list[str]]:
-    """The cells in stored order, and the names of the other objects. Without detections, all shapes are cells."""
+    """The cells in stored order, and the other objects' names. Without detections, any shape is a cell."""
     outlines, others = [], []
     with reading(path, "GeoJSON"):
         features = list(_features(_load(path)))

@@ -1,7 +1,7 @@
 """3D frames: a shift by cross-correlation, then a turn and a smooth field by Gauss-Newton steps.
 
-The steps look only at some thousands of the target's steepest voxels, and their equations depend on the target
-alone (Baker and Matthews's inverse compositional form), so they are built once for all frames.
+The steps look only at some thousands of the target's steepest voxels, and their equations depend on the
+target alone (Baker and Matthews's inverse compositional form), so they are built once for all frames.
 """
 
 from functools import cached_property

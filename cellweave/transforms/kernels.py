@@ -170,8 +170,8 @@ def warp(
 ) -> None:
     """out[p] = volume[probes(p / step)], both read trilinearly. `out` keeps its value where that is outside.
 
-    `volume` and `out` are (z, y, x, channels), `probes` is (z, y, x, 3) with a node past the end of `out`, and
-    `line` holds one row of it. `nearest` reads the nearest voxel instead, and `whole` rounds the value.
+    `volume` and `out` are (z, y, x, channels), `probes` is (z, y, x, 3) with a node past the end of `out`,
+    and `line` holds one row of it. `nearest` reads the nearest voxel instead, and `whole` rounds the value.
     """
     depth, height, width = volume.shape[0] - 1.0, volume.shape[1] - 1.0, volume.shape[2] - 1.0
     for plane in range(out.shape[0]):
@@ -209,7 +209,7 @@ def warp(
 
 @kernel
 def sample_volume(volume: np.ndarray, points: np.ndarray, out: np.ndarray) -> None:
-    """out[n, c] = volume[points[n], c], trilinear, for a (z, y, x, c) volume and (n, 3) points. Edges repeat."""
+    """out[n, c] = volume[points[n], c], trilinear, for (z, y, x, c) voxels and (n, 3) points."""
     for row in range(len(points)):
         z = min(points[row, 0], volume.shape[0] - 1.0) if points[row, 0] > 0 else 0.0
         y = min(points[row, 1], volume.shape[1] - 1.0) if points[row, 1] > 0 else 0.0

@@ -30,12 +30,12 @@ def read_volume(volume: np.ndarray, points: np.ndarray) -> np.ndarray:
 def read_between(
     image: np.ndarray, probes: np.ndarray, step: int, shape: tuple[int, ...], fill: float, nearest: bool
 ) -> np.ndarray:
-    """A 2D or 3D image of `shape`, whose every `step`th pixel, and one more, is read from `image` at `probes`."""
+    """A 2D or 3D image of `shape`. `probes` say where every `step`th pixel, and one more, is in `image`."""
     channels = image.shape[len(shape) :]
     kind = {"b": np.dtype(np.uint8), "f": np.promote_types(image.dtype, np.float32)}.get(
         image.dtype.kind, image.dtype
     )
-    volume = np.require(image, kind, "CW").reshape(*(1, *image.shape[: len(shape)])[-3:], -1)
+    volume = np.require(image, kind, ["C", "W"]).reshape(*(1, *image.shape[: len(shape)])[-3:], -1)
     if len(shape) == 2:
         probes = np.pad([probes, probes], [(0, 0)] * 3 + [(1, 0)])
     out = np.full((*(1, *shape)[-3:], volume.shape[3]), fill, kind)

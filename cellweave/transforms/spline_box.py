@@ -1,6 +1,6 @@
 """Cubic B-splines over a box in 3D. They are few, so their equations are dense."""
 
-from functools import reduce
+import math
 
 import numpy as np
 
@@ -27,15 +27,14 @@ class SplineBox:
         return (z[:, :, None, None] * y[:, None, :, None] * x[:, None, None]).reshape(len(points), -1)
 
     def roughness(self) -> np.ndarray:
-        """R, where c'Rc sums the squared second differences of the coefficients c, and a little of the first."""
+        """R, where c'Rc sums the coefficients' squared second differences, and a little of the first."""
         eyes = [np.eye(spans + 3) for spans in self._spans]
-        total = 0
+        total = 1e-6 * np.eye(math.prod(map(len, eyes)))
         for axis, eye in enumerate(eyes):
             first, second = np.diff(eye, 1, axis=0), np.diff(eye, 2, axis=0)
-            total += reduce(
-                np.kron, [*eyes[:axis], second.T @ second + first.T @ first / 50, *eyes[axis + 1 :]]
-            )
-        return total + 1e-6 * np.eye(np.prod([len(eye) for eye in eyes]))
+            z, y, x = *eyes[:axis], second.T @ second + first.T @ first / 50, *eyes[axis + 1 :]
+            total += np.kron(np.kron(z, y), x)
+        return total
 
     def nodes(self, coefficients: np.ndarray) -> np.ndarray:
         """The field of (functions, 3) coefficients, on the lattice of `shape`, `origin` and `spacing`."""

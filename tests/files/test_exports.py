@@ -96,13 +96,11 @@ def test_trackmate_has_what_its_reader_needs(tracks, tmp_path):
     assert root.find("Settings/ImageData").get("filename") == "masks.tif"
     assert root.find("Model").get("spatialunits") == "micron"
 
-    types["ROI_N_POINTS"] = int
-
     def values(tag):
         declared = root.findall(f"Model/FeatureDeclarations/{tag}Features/Feature")
         assert all(set(f.attrib) == {"feature", "name", "shortname", "dimension", "isint"} for f in declared)
         types = {f.get("feature"): int if f.get("isint") == "true" else float for f in declared}
-        types |= {"ID": int, "name": str}
+        types |= {"ID": int, "name": str, "ROI_N_POINTS": int}
         return pd.DataFrame({key: types[key](text) for key, text in e.items()} for e in root.iter(tag))
 
     spots, edges = values("Spot").set_index("ID"), values("Edge")

@@ -38,7 +38,8 @@ def test_svs(tmp_path, in_tiles):
 
 
 def test_qptiff(tmp_path, in_tiles):
-    text = '<?xml version="1.0" encoding="utf-8"?><PerkinElmer-QPI-ImageDescription>{}</PerkinElmer-QPI-ImageDescription>'
+    text = '<?xml version="1.0" encoding="utf-8"?>'
+    text += "<PerkinElmer-QPI-ImageDescription>{}</PerkinElmer-QPI-ImageDescription>"
     names = ["<Name>DAPI</Name>", "<Name>Opal 520</Name><Biomarker>CD8</Biomarker>"]
     shared = {"software": "PerkinElmer-QPI", "metadata": None, "resolution": (2e4, 2e4), "resolutionunit": 3}
     with tifffile.TiffWriter(tmp_path / "a.qptiff") as tiff:
@@ -100,12 +101,15 @@ def test_czi(tmp_path, in_tiles):
 
 def test_lif(tmp_path):
     pytest.importorskip("liffile")
-    channel = '<ChannelDescription DataType="0" ChannelTag="0" NameOfMeasuredQuantity="" Resolution="16" Min="0" Max="65535" Unit="" LUTName="Gray" IsLUTInverted="0" BytesInc="{}" BitInc="0"/>'
-    axis = '<DimensionDescription DimID="{}" NumberOfElements="{}" Origin="0" Length="{}" Unit="m" BytesInc="{}" BitInc="0"/>'
+    channel = '<ChannelDescription DataType="0" ChannelTag="0" NameOfMeasuredQuantity="" Resolution="16"'
+    channel += ' Min="0" Max="65535" Unit="" LUTName="Gray" IsLUTInverted="0" BytesInc="{}" BitInc="0"/>'
+    axis = '<DimensionDescription DimID="{}" NumberOfElements="{}" Origin="0" Length="{}" Unit="m"'
+    axis += ' BytesInc="{}" BitInc="0"/>'
     xml = (
         '<LMSDataContainerHeader Version="2"><Element Name="a"><Children><Element Name="b"><Data><Image>'
-        f"<ImageDescription><Channels>{channel.format(0)}{channel.format(PLANES[0].nbytes)}</Channels><Dimensions>"
-        f"{axis.format(1, 384, 383 * 4e-7, 2)}{axis.format(2, 256, 255 * 4e-7, 768)}</Dimensions></ImageDescription>"
+        f"<ImageDescription><Channels>{channel.format(0)}{channel.format(PLANES[0].nbytes)}</Channels>"
+        f"<Dimensions>{axis.format(1, 384, 383 * 4e-7, 2)}{axis.format(2, 256, 255 * 4e-7, 768)}"
+        "</Dimensions></ImageDescription>"
         f'</Image></Data><Memory Size="{PLANES.nbytes}" MemoryBlockID="M1"/></Element></Children></Element>'
         "</LMSDataContainerHeader>"
     )

@@ -33,8 +33,10 @@ def label_in_bands(
             for (a, b), n in zip(tile, (height, width), strict=True)
         )
         labels = label((down, across))
-        core = (slice(a - own.start, b - own.start) for (a, b), own in zip(tile, (down, across), strict=True))
-        return labels, measure(labels[(..., *core)]).label
+        ys, xs = (
+            slice(a - own.start, b - own.start) for (a, b), own in zip(tile, (down, across), strict=True)
+        )
+        return labels, measure(labels[..., ys, xs]).label
 
     found = thread_map(run, product(pairwise(rows), pairwise(columns)), threads)
     count, pending = 0, np.zeros((*depth, 0, width), np.uint32)

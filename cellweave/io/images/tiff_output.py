@@ -58,7 +58,9 @@ def write_tiled(
         def encode(part: np.ndarray) -> tuple[bytes, np.ndarray]:
             tile = np.zeros((TILE, TILE, *part.shape[2:]), dtype)
             tile[: len(part), : part.shape[1]] = part
-            return bytes(deflate_encode(tile, level=1)), part[::2, ::2] if labels else halve(part, (0, 1))
+            return bytes(deflate_encode(tile.tobytes(), level=1)), part[::2, ::2] if labels else halve(
+                part, (0, 1)
+            )
 
         for band in bands:
             parts = (band[:, left : left + TILE] for left in range(0, band.shape[1], TILE))

@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from itertools import product
 from pathlib import Path
+from typing import Any
 from xml.etree import ElementTree
 
 import numpy as np
@@ -51,13 +52,14 @@ class _PlaneFile:
         with reading(self.path, self.kind):
             planes = self._planes(places, *(slice(own.start, own.stop) for own in ranges[outer : outer + 2]))
         box = np.reshape(planes, (*map(len, ranges[: outer + 2]), *self.shape[outer + 2 :]))
-        return box[(..., *selection[outer + 2 :])]
+        return box[..., selection[-1]] if "S" in self.axes else box
 
 
 class CziStack(_PlaneFile):
     """A mosaic is stitched as the stage placed it, and each scene is a position."""
 
     kind, reader = "a CZI file", "pylibCZIrw"
+    _scene: int | None
 
     def _open(self, position: int | None) -> dict[str, int]:
         from pylibCZIrw.czi import open_czi
@@ -156,7 +158,8 @@ class LifStack(_PlaneFile):
         from liffile import LifFile
 
         with LifFile(self.path) as file:
-            return [file.images[self.part or 0].frame(**place)[rows, columns] for place in places]
+            image: Any = file.images[self.part or 0]
+            return [image.frame(**place)[rows, columns] for place in places]
 
 
 READERS: dict[str, type[_PlaneFile]] = {".czi": CziStack, ".nd2": Nd2Stack, ".lif": LifStack}

@@ -75,12 +75,10 @@ class _Film:
         self._pixel, self._unit = step / self._zoom if unit else 1 / self._zoom, "um" if unit else "px"
         self._colours = lineage_colours(tracks.forest.lineage)
         # One range for a whole time-lapse, so that it does not flicker.
-        steady = self._images and tracks.run.get("mode") == "timelapse"
-        self._range = (
-            display_range(self._small(self._images.plane(self._places[count // 2]), 0, False)[0])
-            if steady
-            else None
-        )  # type: ignore[union-attr]
+        self._range = np.empty((2, 0))
+        if self._images and tracks.run.get("mode") == "timelapse":
+            middle = self._images.plane(self._places[count // 2])
+            self._range = display_range(self._small(middle, 0, False)[0])
 
     def _extent(self, index: int) -> tuple[int, ...] | None:
         if self._images:
@@ -118,10 +116,8 @@ class _Film:
         picture, rows = np.zeros((*self.shape, 3), np.uint8), self._tracks.by_frame.rows(index)
         if self._images:
             pixels, move = self._small(self._images.plane(self._places[index]), index, False)
-            steady = self._range is not None and self._range.shape[1] == pixels.shape[-1]
-            picture = move.apply_to_image(
-                as_rgb(pixels, self._range if steady else display_range(pixels)), self.shape
-            )  # type: ignore[arg-type]
+            limits = self._range if self._range.shape[1] == pixels.shape[-1] else display_range(pixels)
+            picture = move.apply_to_image(as_rgb(pixels, limits), self.shape)
         if self._masks:
             mask, move = self._small(self._masks.plane(self._masks.index[index]), index, True)
             labels = self._tracks.cells["label"].to_numpy()[rows]

@@ -291,7 +291,7 @@ class MaskFrames(Frames):
 
 def read_frame(number: int, labels: MaskPlane, signal: Signal | None, spacing: tuple[float, ...]) -> Frame:
     """Read a mask and its image whole, and measure them."""
-    check_shapes(labels, signal and signal.plane)
+    check_shapes(labels, signal.plane if signal else None)
     mask, image = labels.read(), signal.plane.read() if signal else None
     regions = measure(mask, None if signal is None or image is None else signal.levels(image))
     columns = cell_columns(regions, labels) | ring_columns(regions.label, labels, signal)

@@ -36,7 +36,7 @@ def measure_section(mask: MaskPlane, signal: Signal | None, *, threads: int | No
 
 def measure_plane(mask: MaskPlane, signal: Signal | None = None, threads: int | None = None) -> Regions:
     """A large frame is read a few tiles at a time. The tiles do not depend on the threads."""
-    check_shapes(mask, signal and signal.plane)
+    check_shapes(mask, signal.plane if signal else None)
 
     def measure_tile(window: Window) -> Regions:
         pixels = signal.levels(signal.plane[window]) if signal else None
@@ -58,10 +58,10 @@ def ring_columns(
             slice(max(side.start - margin, 0), min(side.stop + margin, n))
             for side, n in zip(window, mask.extent[-2:], strict=True)
         )
-        inner = (
+        ys, xs = (
             slice(a.start - b.start, a.stop - b.start) for a, b in zip(window, (rows, columns), strict=True)
         )
-        around = rings(mask[rows, columns], width, signal.spacing)[(..., *inner)]
+        around = rings(mask[rows, columns], width, signal.spacing)[..., ys, xs]
         return measure(around, signal.levels(signal.plane[window]))
 
     found = merge(list(thread_map(measure_tile, _windows(mask, signal), threads if mask.tiled else 1)))

@@ -208,8 +208,8 @@ class Segmenter:
         size = calibration.x if calibration.unit else None
         if not (self._cellpose or self._diameter) and (reason := objection(found, size)):
             raise InputError(
-                f"{plane.where} does not show nuclei that this segmenter can find: {reason}. Use a finer scan "
-                "or Cellpose, name the nuclear stain with --channels, or give --diameter to insist"
+                f"{plane.where} does not show nuclei that this segmenter can find: {reason}. Use a finer "
+                "scan or Cellpose, name the nuclear stain with --channels, or give --diameter to insist"
             )
         return _Fitted(plane, span, lambda pixels: label(signal(pixels)), radius, sample, found)
 

@@ -45,7 +45,7 @@ def link_sections(
     size along (z,) y, x. `scheduler` is a Dask client or an address. `store` is a folder that keeps each
     finished section and pair, so that another run computes only what is new.
 
-    `ring` also measures the images within that many pixels of each cell. `min_area` leaves out smaller objects.
+    `ring` also measures the images within that many pixels of each cell. `min_area` drops smaller objects.
 
     `columns` names a table's columns outright, as in {"x": "east", "y": "north"}. Stage positions or wells
     are linked apart, and then the result is a `TrackGroups`. `group_by` names their columns in a table where

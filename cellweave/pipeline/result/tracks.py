@@ -46,8 +46,8 @@ class Tracks(LinkedCells):
     ) -> list[str]:
         """Write "ctc", "geff", "trackmate", "zarr", "geojson", "rois" or "movie", and say what was assumed.
 
-        `masks` stands in for the run's own label images. Tracks that span fewer than `min_length` frames are left
-        out. The last four formats also take those options of `reconstruct` that bear on them.
+        `masks` stands in for the run's own label images. Tracks that span fewer than `min_length` frames are
+        left out. The last four formats also take those options of `reconstruct` that bear on them.
         """
         # The writers' libraries are slow to load.
         from cellweave.pipeline.exports.formats import EXPORTS, OPTIONS

@@ -1,4 +1,4 @@
-"""Sections that lie too far apart to share cells: they are aligned by their images, and no cells are joined."""
+"""Sections that lie too far apart to share cells: their images align them, and no cells are joined."""
 
 from typing import Any
 
@@ -13,29 +13,16 @@ from cellweave.pipeline.warps.register import register
 from cellweave.pipeline.warps.windows import scaling, shifting
 from cellweave.transforms import Transform
 
-# Chance links this share of the smaller section, where tissue is alike and cells are not.
-_CONTINUING = 0.15
-
-
-def cells_continue(tracks: LinkedCells) -> bool:
-    """Whether any section shares its cells with the next."""
-    counts = tracks.by_frame.counts
-    links = tracks.linked_shares * counts[:-1]
-    judged = [pair.get("linked", True) for pair in tracks.run.get("pairs", [])] or True
-    return len(counts) < 2 or bool(
-        ((links > _CONTINUING * np.minimum(counts[:-1], counts[1:])) & judged).any()
-    )
-
 
 def without_chance_links(tracks: LinkedCells) -> LinkedCells:
-    """Less the links of pairs that the run did not count as linked, or all if cells nowhere continue."""
-    frame, kept = tracks.by_frame.frame, np.full(len(tracks.source), cells_continue(tracks))
+    """Less the few links of pairs that the run did not count as linked, unless a user has corrected it."""
+    frame = tracks.by_frame.frame
     apart = [k for k, pair in enumerate(tracks.run.get("pairs", [])) if not pair.get("linked", True)]
-    kept &= ~(np.isin(frame(tracks.source), apart) & (frame(tracks.target) - frame(tracks.source) == 1))
-    if kept.all():
+    chance = np.isin(frame(tracks.source), apart) & (frame(tracks.target) - frame(tracks.source) == 1)
+    if not chance.any() or tracks.run.get("corrections"):
         return tracks
     cells = tracks.cells.drop(columns=["track_id", "lineage_id"])
-    return type(tracks).from_rows(cells, tracks.link_rows.take(np.flatnonzero(kept)), tracks.run)
+    return type(tracks).from_rows(cells, tracks.link_rows.take(np.flatnonzero(~chance)), tracks.run)
 
 
 def pixels_to_cells(tracks: LinkedCells, images: Images, index: int) -> Transform:
@@ -84,7 +71,7 @@ def join_blocks(
     notes = [f"{note} They are aligned by their images."]
     if not placed.all():
         notes.append(
-            f"The images of frames {listed(np.array(tracks.frames)[~placed])} match no other, and lie as they were."
+            f"The images of frames {listed(np.array(tracks.frames)[~placed])} match no other, and stay put."
         )
     placed[block == block[anchor]] = placed[block != block[anchor]].any()
     return moved, placed, notes

@@ -155,8 +155,8 @@ def _reconstruct_rounds(
         transforms, by_images, apart = join_blocks(tracks, transforms, block, pictures)
         if (lost := (block < 0) & ~by_images).any():
             raise InputError(
-                f"frame {tracks.frames[lost.argmax()]} shares no cells with the rounds before it, and no image "
-                "aligns it: check its masks, or link again without it"
+                f"frame {tracks.frames[lost.argmax()]} shares no cells with the rounds before it, and no "
+                "image aligns it: check its masks, or link again without it"
             )
     points = tracks.cells[tracks.axes].to_numpy(np.float64)
     # Every round is now in the pixels of the first.
@@ -209,7 +209,10 @@ def _describe_sections(
     lengths = pd.Series(np.hypot(*(aligned[tracks.target] - aligned[tracks.source]).T))
     ruined = find_ruined(links["cell_count"], links["linked_share"] * links["cell_count"])
     # Where no cells continue, a want of links says nothing against a section.
-    ruined, misplaced = ruined & bool(len(tracks.links)), np.zeros(count, bool)
+    ruined, misplaced = (
+        ruined & (np.median(links["linked_share"]) > 0 or not by_images.any()) & bool(len(tracks.links)),
+        np.zeros(count, bool),
+    )
     for block in np.unique(alignment.block[alignment.block >= 0]):
         members = np.flatnonzero((alignment.block == block) & ~ruined).tolist()
         misplaced[members] = find_swapped([aligned[layout.rows(k)] for k in members], lengths.median() + 1e-9)

@@ -44,8 +44,8 @@ def apply(
 ) -> list[str]:
     """Carry `files` from frame `source` to frame `target`, by the transforms of `register` or `reconstruct`.
 
-    `output` is a folder or, for one file, a name with a suffix. `scale` is how many of the files' pixels span one
-    of the frame's; an image tells that by itself. Returns what was assumed.
+    `output` is a folder or, for one file, a name with a suffix. `scale` is how many of the files' pixels
+    span one of the frame's; an image tells that by itself. Returns what was assumed.
     """
     if scale is not None and not 0 < scale < math.inf:
         raise InputError(f"the scale must be a positive number, got {scale}")
@@ -92,7 +92,7 @@ class _Carrier:
             and not self._scale
         ):
             raise InputError(
-                f"{path} is in pixels, and the run knew no image: give --scale, the pixels in one of its units"
+                f"{path} is in pixels, and the run knew no image: give its pixels per unit with --scale"
             )
         half = np.full(2, 0.5)
         transform = shifting(-half).then(self._in_pixels(self._zoom())).then(shifting(half))
@@ -191,8 +191,8 @@ class _Carrier:
         slack = np.maximum(expected, 1) + (_SAME_SIZE * extent if by_size is not None else 0)
         if (np.abs(expected * frame.shape - extent) > slack).any():
             raise InputError(
-                f"{images.where(0)}, of shape {images.extent(0)}, does not cover the field of frame {frame.number}, "
-                f"of shape {tuple(frame.shape)}: the transform belongs to another image"
+                f"{images.where(0)}, of shape {images.extent(0)}, does not cover the field of frame "
+                f"{frame.number}, of shape {tuple(frame.shape)}: the transform belongs to another image"
             )
         return zoom
 

@@ -33,9 +33,8 @@ def write_moved(
     frames, masks = list(transforms), isinstance(source, Masks)
     labels |= masks
     planes: list[Any] = list(map(source.plane, frames))
-    dtype = np.result_type(
-        np.uint8, *(plane[slice(0, 1), slice(0, 1)].dtype for plane in map(source.plane, frames))
-    )
+    corners: Any = map(source.plane, frames)
+    dtype = np.result_type(np.uint8, *(plane[slice(0, 1), slice(0, 1)].dtype for plane in corners))
     # OME has no 64-bit integers.
     dtype = dtype if dtype.itemsize < 8 or dtype.kind == "f" else np.dtype(np.float64)
     rgb = isinstance(source, Images) and not as_channels and all(map(source.is_rgb, frames))

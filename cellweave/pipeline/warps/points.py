@@ -52,7 +52,8 @@ def locate_points(roles: Roles, frames: np.ndarray, sizes: PixelSizes, ndim: int
     if scale := roles.axis_scale("x"):
         if None in sizes:
             raise InputError(
-                f"{where} has positions in micrometres, and {_unstated(sizes)} states no pixel size: give the points in pixels"
+                f"{where} has positions in micrometres, and {_unstated(sizes)} states no pixel size: "
+                "give the points in pixels"
             )
         pixels *= _units(roles, ndim) / np.array(sizes)[frames]
     columns = [roles.axes[axis][0] for axis in axes]

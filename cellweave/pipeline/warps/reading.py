@@ -51,7 +51,8 @@ class Reader:
         if self._masks is not None:
             if (extent := self._masks.extent(index)) != self.shapes[index]:
                 raise InputError(
-                    f"{self._images.where(index)} has shape {self.shapes[index]}, but its mask has shape {extent}"
+                    f"{self._images.where(index)} has shape {self.shapes[index]}, "
+                    f"but its mask has shape {extent}"
                 )
             factor = self._factor(index)
             mask = (

@@ -39,8 +39,8 @@ def register(
     """Align a time-lapse or a stack of sections to frame `reference`.
 
     `images` and `masks` are paths, a folder, a stack or a list of arrays. Images may differ in size,
-    stain and pose. `refine` follows the network or the contour method with the default one. `rigid` only turns
-    and shifts each frame, which removes drift and leaves the cells' own motion. Frames may be 3D.
+    stain and pose. `refine` follows the network or the contour method with the default one. `rigid` only
+    turns and shifts, which removes drift and leaves the cells' own motion. Frames may be 3D.
     """
     start = time.perf_counter()
     if method not in METHODS:

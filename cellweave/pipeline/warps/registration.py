@@ -65,7 +65,7 @@ class Registration:
         return np.zeros_like(moved) if self.problems[index] else moved
 
     def carry(self, points: "pd.DataFrame") -> "pd.DataFrame":
-        """A table with frame, (z,) y and x, carried into the reference. Rows and other columns stay as they are.
+        """A table with frame, (z,) y and x, carried into the reference. All else in it stays as it is.
 
         Points in a frame that failed are only guesses. If there are any, a column `aligned` marks them.
         """

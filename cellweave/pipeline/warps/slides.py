@@ -30,7 +30,7 @@ def shrunk(source: Any, factor: int, threads: int | None, labels: bool = False) 
         if labels:
             return pixels[::factor, ::factor].copy()
         rows = pixels.reshape(-1, factor, *pixels.shape[1:]).sum(axis=1, dtype=np.float32)
-        return sum(rows[:, start::factor] for start in range(factor)) / np.float32(factor**2)
+        return np.divide(sum(rows[:, start::factor] for start in range(factor)), np.float32(factor**2))
 
     bands: dict[int, list[np.ndarray]] = {}
     for window, part in zip(windows, thread_map(shrink, windows, threads), strict=True):
@@ -66,7 +66,8 @@ def sharpened(
         return np.array([*np.add(corner, (side - 1) / 2), *shift, math.sqrt(max(1 - error**2, 0))])
 
     starts = (
-        np.linspace(0, n - side, min(n // side, _MOST_PATCHES)).astype(int).tolist() for n in fixed.extent
+        np.linspace(0, n - side, min(n // side * 2 // 3 + 1, _MOST_PATCHES)).astype(int).tolist()
+        for n in fixed.extent
     )
     found = np.array(list(thread_map(shift_at, product(*starts), threads)))
     alike = found[(found[:, 4] > _ALIKE) & (np.abs(found[:, 2:4]).max(axis=1) <= reach)]

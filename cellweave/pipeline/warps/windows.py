@@ -80,7 +80,7 @@ def moved_bands(
     fill: float = 0,
     threads: int | None = None,
 ) -> Iterator[np.ndarray]:
-    """A lazy frame, moved onto `shape`, as the bands that `write_tiled` takes. With no transform it is blank."""
+    """A lazy frame, moved onto `shape`, in bands for `write_tiled`. With no transform it is blank."""
     first = source[slice(0, 1), slice(0, 1)]
     if len(shape) == 3:
         volume = np.zeros((*shape, *first.shape[3:]), first.dtype)
