@@ -12,6 +12,10 @@ from cellweave.engine.arrays import Floats
 Observer = Callable[[str, dict[str, float]], None]
 
 
+def ignore_stage(name: str, counts: dict[str, float]) -> None:
+    """The observer of a caller who does not profile."""
+
+
 @dataclass(frozen=True, eq=False)
 class Links:
     """One entry a link. Cells are row numbers in the inputs."""
@@ -22,7 +26,7 @@ class Links:
 
     @staticmethod
     def join(parts: Iterable["Links"]) -> "Links":
-        columns = [(np.empty(0, np.intp), np.empty(0, np.intp), np.empty(0))]
+        columns: list[tuple[np.ndarray, ...]] = [(np.empty(0, np.intp), np.empty(0, np.intp), np.empty(0))]
         columns += [(part.source, part.target, part.probability) for part in parts]
         return Links(*map(np.concatenate, zip(*columns, strict=True)))
 
