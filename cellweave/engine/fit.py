@@ -95,7 +95,7 @@ def choose(graph: Graph, probability: Floats, division: Floats | float = 0.0) ->
     worth = probability - WORTH_LINKING
     one, other = worth[graph.first], worth[graph.second]
     # Two likely links of one cell may be rivals, and no `division`.
-    both = np.where((one > 0) & (other > 0) & (division > _WORTH_LINKING / 2), one + other, 0)
+    both = np.where((one > 0) & (other > 0) & (division > WORTH_LINKING / 2), one + other, 0)
     chosen, gap = assign(*_problem(graph, worth, both))
     return chosen.nonzero()[0], gap
 

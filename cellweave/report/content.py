@@ -32,6 +32,8 @@ class Result(Protocol):
     def target(self) -> np.ndarray: ...
     @property
     def linked_shares(self) -> np.ndarray: ...
+    @property
+    def track_units(self) -> dict[str, str]: ...
 
 
 def totals(result: Result) -> dict[str, int]:
@@ -133,22 +135,15 @@ def _shares(result: Result) -> list[dict[str, Any]]:
 
 def _motion(result: Result) -> dict[str, Any]:
     """Histograms of the tracks' speeds, and of the lengths of the cycles that were seen whole."""
-    tracks, (length, time) = result.tracks, _units(result.run)
+    tracks = result.tracks
     if "speed" not in tracks:
         return {}
+    length, time = ("unit" if unit.startswith("that of") else unit for unit in result.track_units.values())
     cycles = tracks.loc[tracks["complete_cycle"].astype(bool), "duration"]
     return {
         "speeds": _histogram(tracks["speed"], f"{length} per {time}"),
-        "cycles": _histogram(cycles, f"{time}s"),
+        "cycles": _histogram(cycles, time if time == "s" else f"{time}s"),
     }
-
-
-def _units(run: dict[str, Any]) -> tuple[str, str]:
-    """Those of length and time in `tracks`."""
-    length = (
-        "µm" if run.get("unit") else "pixels" if set(run.get("spacing") or [1]) == {1} else "length units"
-    )
-    return length, run.get("time_unit") or ("time unit" if "times" in run else "frame")
 
 
 def _histogram(column: pd.Series, unit: str) -> dict[str, Any]:

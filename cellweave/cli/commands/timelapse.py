@@ -11,11 +11,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_linking_arguments(parser)
     what = "the time from one frame to the next (default: from the files)"
     parser.add_argument("--interval", type=float, metavar="SECONDS", help=what)
+    what = "whether cells divide in two (default: auto, which finds that out)"
+    parser.add_argument("--divisions", choices=["auto", "none", "fission"], default="auto", help=what)
     add_work_arguments(parser, "nowhere")
 
 
 def run(arguments: argparse.Namespace) -> None:
     from cellweave.pipeline.linking.linker import link_timelapse
 
-    options = {name: getattr(arguments, name) for name in ("interval", "scheduler", "store")}
+    options = {name: getattr(arguments, name) for name in ("interval", "divisions", "scheduler", "store")}
     link_and_save(partial(link_timelapse, **options), arguments)

@@ -132,7 +132,7 @@ class Mender:
         """The log odds of pieces against whole cells. Without masks, only a brief parting is suspect."""
         timeline, dimensions = self._timeline, self._timeline.dimensions
         if not timeline.cells.has("covariance"):
-            return 6.0 - 3.5 * len(pairs)
+            return 7.5 - 4.25 * len(pairs)
         volume = np.abs(np.linalg.det(timeline.cells.feature("covariance")[pairs]))
         radii = np.sqrt(dimensions + 2) * volume ** (0.5 / dimensions) / timeline.unit + 1e-9
         apart = np.sqrt(squared_length(np.subtract(*timeline.points[pairs.T]))) / radii.sum(axis=1)

@@ -1,7 +1,7 @@
 """One stretch of a time-lapse: its proposer, cues and events, and their fit."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -54,7 +54,10 @@ class Stretch:
 
         It is the Bethe estimate of the sum over all linkings: their mean score, plus their entropy.
         """
-        beliefs, graph, frame = self.beliefs, self.beliefs.graph, self.beliefs.graph.cells.frame
+        # Each pair is judged alone: on a copy of the graph, of whose future no cue knows, and with no bridges.
+        graph, frame = replace(self.beliefs.graph), self.beliefs.graph.cells.frame
+        link, moved = (part * (graph.measures["skipped"] == 0) for part in (self.beliefs.link, self.beliefs.move))
+        beliefs = Beliefs(graph, link, moved, self.beliefs.division)
         move, division, _ = total_scores(graph, (c for name, c in self.cues.items() if name != "constraints"))
         start, end, divide = (np.exp(self.cues[name].log_odds) for name in ("start", "end", "division"))
         start = start / (1 + start)

@@ -104,7 +104,9 @@ def _unrelated(stretch: Stretch, request: Request) -> np.ndarray:
     chance = fit_stretch(decoy, [0, 1], Request(threads=request.threads)).evidence()[0] / counts[pair]
     # Two fits to chance differ by about 1.2 / sqrt(cells). Among related pairs, one gets the benefit of that.
     margin = (0.1 + 3 / np.sqrt(counts)) * doubtful.mean()
-    return doubtful & (evidence < np.maximum(chance + margin, _CLEARLY_UNRELATED))
+    # A model fitted to the other pairs expects neighbours to agree, and so flatters a ruined one.
+    least = np.clip(np.median(evidence) / 5, _CLEARLY_UNRELATED, _CLEARLY_RELATED / 2)
+    return doubtful & (evidence < np.maximum(chance + margin, least))
 
 
 def _sound_frames(counts: np.ndarray) -> list[int]:

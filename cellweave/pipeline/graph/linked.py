@@ -67,6 +67,8 @@ class LinkedCells:
         """Open a result folder."""
         cells, links, run, spellings = read_result(Path(folder))
         order = cell_order(cells["frame"].to_numpy(), cells["label"].to_numpy())
+        if "mask_fault" in cells:  # With no fault in it, it was read as numbers.
+            cells["mask_fault"] = cells["mask_fault"].astype("string").replace("", pd.NA)
         loaded = cls.from_links(cells.drop(columns=list(_IDS), errors="ignore"), links, run)
         return replace(loaded, spellings=spellings.take(order))
 

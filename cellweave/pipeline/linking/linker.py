@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -81,6 +81,7 @@ def link_timelapse(
     ring: float | None = None,
     min_area: float | None = None,
     interval: float | None = None,
+    divisions: Literal["auto", "none", "fission"] = "auto",
     cues: Sequence[str] = (),
     embed: Any = False,
     registration: Any = None,
@@ -94,11 +95,14 @@ def link_timelapse(
 
     `images` adds each cell's brightness as a cue, and `embed` a learnt appearance. `registration` says where
     the cells of one frame are expected in the next. `spacing` is a pixel's size along (z,) y, x.
-    `interval` is the seconds from one frame to the next. The other arguments are as in `link_sections`;
+    `interval` is the seconds from one frame to the next. `divisions` says whether cells divide in two; "auto"
+    finds that out. The other arguments are as in `link_sections`;
     `scheduler` and `store` serve the measuring of masks.
     """
+    if divisions not in ("auto", "none", "fission"):
+        raise InputError(f"divisions must be 'auto', 'none' or 'fission', got {divisions!r}")
     return _run(
-        timelapse.link_frames,
+        partial(timelapse.link_frames, divisions=divisions),
         open_groups(
             cells,
             images=images,

@@ -65,9 +65,9 @@ def correct(
     }
     cells, spellings = tracks.cells.drop(columns=["track_id", "lineage_id"]), tracks.spellings
     if len(was_debris) or len(is_debris):
-        faults = np.array(cells.get("mask_fault", np.full(len(cells), "")), object)
-        faults[was_debris], faults[is_debris] = "", "spurious"
-        cells = cells.assign(mask_fault=faults)
+        faults = np.array(cells.get("mask_fault", np.full(len(cells), None)), object)
+        faults[was_debris], faults[is_debris] = None, "spurious"
+        cells = cells.assign(mask_fault=pd.array(faults, "string"))
         # An empty column was read as numbers, and would be written back as it was spelled.
         if spellings and "mask_fault" in spellings.texts.column_names:
             spellings = spellings._replace(texts=spellings.texts.drop_columns("mask_fault"))
