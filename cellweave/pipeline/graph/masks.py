@@ -4,16 +4,21 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from cellweave._runtime import thread_map
 from cellweave.errors import InputError
 from cellweave.features.measure import Regions, measure
 from cellweave.features.runs import relabel
 from cellweave.io.images.masks import MaskPlane, open_masks
+from cellweave.io.images.sequence import Images, open_images
+from cellweave.io.outlines import as_geometries
 from cellweave.io.paths import Ordered, describe_files
 from cellweave.io.rois import RoiMasks
 from cellweave.pipeline.graph.linked import LinkedCells
 from cellweave.pipeline.inputs.measuring import measure_plane
+
+_TRACED_AT_ONCE = 2048  # pixels a side
 
 
 class ResultMasks:
@@ -22,6 +27,7 @@ class ResultMasks:
     def __init__(self, tracks: LinkedCells, masks: Any = None) -> None:
         self._cells, kind = tracks.cells, tracks.run.get("input_kind")
         self.measured, self.outlined = kind == "masks", kind == "rois" and masks is None
+        self._partial = "min_area" in tracks.run or "min_length" in tracks.run
         self._masks: Any
         if masks is not None:
             self._masks = open_masks(masks, tracks.run.get("position"))
@@ -50,6 +56,25 @@ class ResultMasks:
 
     def plane(self, index: int) -> MaskPlane:
         return open_masks([self._masks[index]]).plane(0) if self.outlined else self._masks.plane(index)
+
+    def extent(self, index: int) -> tuple[int, ...]:
+        return self._masks.extent(index)
+
+    def shapes(self, index: int) -> np.ndarray:
+        """A Shapely geometry for each cell of 2D mask `index`, in x, y from the image's corner."""
+        from cellweave.features.contours import trace
+
+        labels = self._cells["label"].to_numpy()[self.rows(index)]
+        if self.outlined:
+            return as_geometries(self._masks.outlines(index))[labels - 1]
+        self._check(regions := measure_plane(mask := self.plane(index)), index)
+        rows, shapes = np.searchsorted(regions.label, labels), np.empty(len(labels), object)
+        low, high = regions.low[rows], regions.high[rows]
+        for own in pd.DataFrame(low // _TRACED_AT_ONCE).groupby([0, 1]).indices.values():
+            corner, end = low[own].min(axis=0), high[own].max(axis=0)
+            window = mask[slice(corner[0], end[0]), slice(corner[1], end[1])]
+            shapes[own] = trace(window, labels[own], low[own], high[own], corner)
+        return shapes
 
     def pixel_size(self) -> float | None:
         """In micrometres, as the first mask states it."""
@@ -84,13 +109,12 @@ class ResultMasks:
             raise InputError(f"{where} does not match the result: it has no label {missing[0]}")
         if not self.measured:
             return
-        changed = np.setdiff1d(regions.label, labels, assume_unique=True)
+        changed = labels[:0] if self._partial else np.setdiff1d(regions.label, labels, assume_unique=True)
         if not len(changed):
             recorded = cells[[*"zyx"[-regions.ndim :], "area"]].to_numpy(np.float64)
+            found = np.column_stack([regions.centroid, regions.area])
             # A spreadsheet may have rounded them.
-            same = np.isclose(
-                np.column_stack([regions.centroid, regions.area]), recorded, rtol=1e-5, atol=0.006
-            )
+            same = np.isclose(found[np.searchsorted(regions.label, labels)], recorded, rtol=1e-5, atol=0.006)
             changed = labels[~same.all(axis=1)]
         if len(changed):
             raise InputError(f"{where} has changed since the run, at label {changed[0]}: link again")
@@ -98,6 +122,14 @@ class ResultMasks:
 
 def has_stored_masks(tracks: LinkedCells) -> bool:
     return tracks.run.get("input_kind") in ("masks", "rois") and bool(tracks.run.get("inputs"))
+
+
+def result_images(tracks: LinkedCells, images: Any = None) -> Images | None:
+    """Those given, or else the run's own if it had any."""
+    if images is None and tracks.run.get("images"):
+        images = unchanged_files(tracks, "images")
+    shape = {"ndim": len(tracks.axes), "count": len(tracks.frames), "position": tracks.run.get("position")}
+    return None if images is None else open_images(images, **shape)
 
 
 def unchanged_files(tracks: LinkedCells, key: str) -> list[Path]:

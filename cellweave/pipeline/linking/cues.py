@@ -5,14 +5,15 @@ from itertools import chain, pairwise, repeat
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from cellweave._runtime import thread_map
 from cellweave.engine import Overlaps
 from cellweave.features.runs import overlaps
 from cellweave.io.images.masks import MaskPlane
-from cellweave.io.images.planes import Plane
 from cellweave.io.store import Record
 from cellweave.pipeline.inputs.frames import Frame, Frames, MaskFrames, read_frame
+from cellweave.pipeline.inputs.measuring import Signal
 from cellweave.pipeline.work.runner import Runner
 
 _COLUMN = "column "
@@ -25,11 +26,15 @@ def measure_cues(frames: Frames, runner: Runner) -> Iterator[Record]:
     if isinstance(frames, MaskFrames) and (runner.cluster or runner.store):
         return _measure_apart(frames, runner)
     read: Iterator[Any] = chain([None], thread_map(frames.__getitem__, range(len(frames)), runner.threads))
-    return thread_map(lambda pair: _cues(*pair), pairwise(read), runner.threads)
+    return thread_map(lambda pair: frame_cues(*pair), pairwise(read), runner.threads)
 
 
 def features_of(record: Record) -> Record:
     return {name: record[name] for name in ("covariance", "brightness") if name in record}
+
+
+def brightness_of(cells: pd.DataFrame) -> np.ndarray:
+    return cells.filter(regex=r"^intensity(_\d+)?$").to_numpy(np.float64)
 
 
 def overlaps_of(record: Record) -> Overlaps | None:
@@ -51,21 +56,21 @@ def _measure_apart(frames: MaskFrames, runner: Runner) -> Iterator[Record]:
 def measure_step(
     before: MaskPlane | None,
     mask: MaskPlane,
-    image: Plane | None,
+    image: Signal | None,
     spacing: tuple[float, ...],
     *,
     threads: int | None,
 ) -> Record:
     """A frame's cues, and the columns of its table."""
     frame = read_frame(0, mask, image, spacing)
-    cues = _cues(None if before is None else read_frame(0, before, None, spacing), frame)
+    cues = frame_cues(None if before is None else read_frame(0, before, None, spacing), frame)
     return cues | {f"{_COLUMN}{name}": column.to_numpy() for name, column in frame.cells.items()}
 
 
-def _cues(before: Frame | None, frame: Frame) -> Record:
+def frame_cues(before: Frame | None, frame: Frame) -> Record:
     cues = {}
     if frame.image is not None:
-        cues["brightness"] = frame.cells.filter(regex=r"^intensity(_\d+)?$").to_numpy(np.float64)
+        cues["brightness"] = brightness_of(frame.cells)
     if frame.regions is None or frame.mask is None:
         return cues
     cues["covariance"] = frame.regions.solid_covariance(frame.spacing)

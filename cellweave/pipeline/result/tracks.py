@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -11,14 +12,22 @@ from cellweave.errors import InputError
 from cellweave.io.paths import PathLike
 from cellweave.io.results import result_folder, write_result
 from cellweave.pipeline.graph.linked import LinkedCells
+from cellweave.pipeline.graph.pixels import Opened, RunPixels
 from cellweave.report import write_report
 
 if TYPE_CHECKING:
     import networkx
 
 
+@dataclass(frozen=True, eq=False, repr=False)
 class Tracks(LinkedCells):
     """Cells, the links between them and the record of the run. Make one with `from_links` or `load`."""
+
+    opened: Opened = (None, None)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle holds the tables, and not the movie behind them."""
+        return vars(self) | {"opened": (None, None)}
 
     def save(self, folder: PathLike, *, threads: int | None = None) -> None:
         """Write the result folder. It replaces an earlier result that is unchanged, and nothing else."""
@@ -31,25 +40,45 @@ class Tracks(LinkedCells):
         tables = {"cells": self.cells, "links": self.links, "tracks": self.tracks}
         with result_folder(folder, self.run) as stage:
             write_result(stage, tables, self.run, threads, self.spellings)
-            write_report(self, stage / "report.html")
+            write_report(self, stage / "report.html", pixels=RunPixels(self, self.opened), threads=threads)
             yield stage
 
     def export(
-        self, format: str, path: PathLike, *, masks: Any = None, progress: bool = False, **options: Any
+        self,
+        format: str,
+        path: PathLike,
+        *,
+        masks: Any = None,
+        min_length: int = 1,
+        progress: bool = False,
+        **options: Any,
     ) -> list[str]:
-        """Write "ctc", "geff", "trackmate" or "zarr". `masks` stands in for the run's own label images.
+        """Write "ctc", "geff", "trackmate", "zarr", "geojson", "rois" or "movie", and say what was assumed.
 
-        "zarr" also takes `images`, and these of `reconstruct`:
-        sheet, markers, thickness, pixel_size, align and branches. Returns what was assumed, if anything.
+        `masks` stands in for the run's own label images. Tracks that span fewer than `min_length` frames are
+        left out. The last four formats also take those options of `reconstruct` that bear on them.
         """
         # The writers' libraries are slow to load.
-        from cellweave.pipeline.exports.formats import EXPORTS
+        from cellweave.pipeline.exports.formats import EXPORTS, OPTIONS
 
         if format not in EXPORTS:
             raise InputError(f"unknown format {format!r}; the formats are {', '.join(EXPORTS)}")
-        if options and format != "zarr":
-            raise InputError(f"only the format zarr takes the option {next(iter(options))!r}")
-        return EXPORTS[format](self, Path(path), masks, progress, **options) or []
+        for name in options:
+            if name not in OPTIONS.get(format, ()):
+                takers = ", ".join(other for other, known in OPTIONS.items() if name in known)
+                raise InputError(
+                    f"only the format {takers} takes the option {name!r}"
+                    if takers
+                    else f"no format takes the option {name!r}"
+                )
+        if min_length < 1:
+            raise InputError(f"the least length must be 1 frame or more, got {min_length}")
+        kept = self if min_length == 1 else self.without_short_tracks(min_length)
+        if min_length > 1 and kept.cells.empty:
+            raise InputError(f"no track spans {min_length} frames")
+        left_out = len(self.forest.first) - len(kept.forest.first)
+        notes = [f"{left_out:,} tracks of under {min_length} frames were left out."] * (min_length > 1)
+        return notes + (EXPORTS[format](kept, Path(path), masks, progress, **options) or [])
 
     def to_networkx(self) -> "networkx.DiGraph":
         """Nodes are (frame, label) with the columns of `cells`. Edges point forward, with a probability."""
