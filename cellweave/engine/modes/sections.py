@@ -31,16 +31,8 @@ _SURE = 0.97
 def match_sections(source: Cells, target: Cells, prior: Floats | None, request: Request) -> Match:
     """Neither section is empty."""
     constraints = request.constraints and request.constraints.shifted(0, -len(source))
-    alignment, found = find_alignment(
-        source,
-        target,
-        prior,
-        constraints,
-        request.threads,
-        request.on_stage,
-        any_scale=True,
-        known=request.known,
-    )
+    given = source, target, prior, constraints, request.threads, request.on_stage
+    alignment, found = find_alignment(*given, any_scale=True, known=request.known)
     pair, model = alignment.pair, alignment.model
     cells = Stack((source, target), (pair.source.tree.row, pair.target.tree.row))
     if prior is None:
@@ -54,12 +46,8 @@ def match_sections(source: Cells, target: Cells, prior: Floats | None, request: 
         size = Trait("size", radius, 1.0, model.size_slope, max(model.size_noise, LEAST_SPREAD))
     position, traits = Position(len(pair.shift), size), [size] if size else []
     continuing = Continuing(len(source) if in_place else int(np.count_nonzero(alignment.lists.noise)))
-    cues: dict[str, Cue] = {
-        "position": position,
-        "triplet": Triplet(pair.neighbours),
-        "continuing": continuing,
-    }
-    cues |= {trait.name: trait for trait in traits}
+    cues: dict[str, Cue] = {"position": position, "triplet": Triplet(pair.neighbours)}
+    cues |= {"continuing": continuing} | {trait.name: trait for trait in traits}
     if source.embedding is not None and target.embedding is not None:
         both = (source.embedding, source.log_variance), (target.embedding, target.log_variance)
         cues["embedding"] = Embedding(cells, lambda *_: both, traits, 1.0)

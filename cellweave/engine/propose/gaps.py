@@ -90,9 +90,8 @@ def _among_free(found: Match, ended: np.ndarray, unbegun: np.ndarray) -> Match:
     before = link_log_odds((len(found.source) + 1) / (len(ended) + 2)) + np.log(unbegun.mean())
     places = np.arange(len(free), dtype=np.int32)
     cells = Stack((), (found.source[free], found.target[free]))
-    graph = Graph(
-        cells, places, places + np.int32(len(free)), {"score": np.log(given / (1 - given)) - before}
-    )
+    score = np.log(given / (1 - given)) - before
+    graph = Graph(cells, places, places + np.int32(len(free)), {"score": score})
     cues: dict[str, Cue] = {"given": Given(), "continuing": Continuing(int(ended.sum()))}
     probability = fit(Linker(lambda _: graph, cues, list(cues.values()), (1,) * 5), ignore_stage).link
     kept = probability > _LEAST_PROBABILITY

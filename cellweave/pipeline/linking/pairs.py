@@ -34,13 +34,14 @@ def link_pair(
 
     `known` holds the (k, 2) rows of cells that are on one track already. A user's `constraints` replace them.
     """
+    given: dict[str, Any] = constraints._asdict() if constraints else {}
     if known is None or constraints:
-        given: dict[str, Any] = constraints._asdict() if constraints else {}
         found = match(source, target, prior=prior, cues=list(source.features), threads=threads, **given)
     else:
         request = Request(list(source.features), threads=threads, known=known)
         found = request.finish(match_sections(source, target, prior, request), -len(source))
-    if masks is not None and len(source) and len(target):
+    # Masks on a lattice fit in as many ways as their centroids do.
+    if masks is not None and found.parameters.get("confidence"):
         packed = min(_coverage(source), _coverage(target)) * pixel_area > _PACKED
         if packed or found.probability.sum() < _POORLY_LINKED * min(len(source), len(target)):
             found = _with_masks(found, (source, target), masks, packed, given)

@@ -45,10 +45,8 @@ class Contest(NamedTuple):
         """By three standard deviations. A sum of log-likelihood ratios has about its mean as variance."""
         doubt = 3 * math.sqrt((self.own + self.decoy) / self.regions)
         # The region is itself the best of several that were tried.
-        return (
-            self.is_decisive
-            or self.own - self.decoy > doubt + min(1.5 * self.decoy, 3 * _LUCK) / self.regions
-        )
+        selection = min(1.5 * self.decoy, 3 * _LUCK) / self.regions
+        return self.is_decisive or self.own - self.decoy > doubt + selection
 
 
 def contest(alignment: Alignment, places: int, cells: int) -> Contest:
@@ -59,21 +57,17 @@ def contest(alignment: Alignment, places: int, cells: int) -> Contest:
     ours = Constellations.of_source(pair, anchors[sample(len(anchors), _ANCHORS * places)])
     partners, count = maps.partner[ours.cell], len(ours.cell)
     wrong = neighbours(pair.target.tree, min(_TARGETS, len(maps.owner) - 1), of=partners[::_ANCHORS]).cell
-    theirs = Constellations.of(
-        pair.target, np.append(partners, wrong[(wrong[..., None] != partners).all(axis=2)])
-    )
+    wrong = wrong[(wrong[..., None] != partners).all(axis=2)]
+    theirs = Constellations.of(pair.target, np.append(partners, wrong))
     own = carried(pair, model, ours, theirs, np.arange(count)[:, None], maps.jacobian[ours.cell])
     decoys = congruent(pair, model, ours, theirs.take(slice(count, None)))
     # In most tissue no decoy lands half as well as the own seeds, which settles it.
     worth = decoys.promising(math.sqrt(np.sort(own.score)[count // 2]))
     if not len(worth):
         return Contest(math.inf, 0.0, 1.0, 1.0)
-    distinct = np.unique(
-        link_keys(np.c_[decoys.source[worth, 0], decoys.target[worth, 0]]), return_index=True
-    )[1]
-    rivals = alignment.rehearse(
-        decoys.take(worth[np.sort(distinct)[: _DECOYS * places]]), cells, as_decoys=True
-    )
+    links = link_keys(np.column_stack([decoys.source[worth, 0], decoys.target[worth, 0]]))
+    distinct = worth[np.sort(np.unique(links, return_index=True)[1])]
+    rivals = alignment.rehearse(decoys.take(distinct[: _DECOYS * places]), cells, as_decoys=True)
     trials = alignment.rehearse(own.take(np.argsort(-own.score)[: 2 * places]), cells)
     # The evidence that decoys gain a cell, as they grow or as they land.
     landing = (math.log(decoys.score.max()) - _LUCK) / NEIGHBOURS
@@ -87,6 +81,5 @@ def contest(alignment: Alignment, places: int, cells: int) -> Contest:
     # A decoy that got far may have stopped only because it ran off the section.
     further = (size / rivals.cells - 1).clip(0) * (rivals.cells > max(size / 4, 2 * NEIGHBOURS))
     reached = rivals.evidence + further * (rivals.evidence - 2 * _LUCK).clip(0)
-    return Contest(
-        evidence, reached.max(), chance, min(max(len(anchors) / size, 1), count) if thriving else 1.0
-    )
+    regions = min(max(len(anchors) / size, 1), count) if thriving else 1.0
+    return Contest(evidence, reached.max(), chance, regions)

@@ -26,18 +26,12 @@ def realign(alignment: Alignment, ours: Floats, theirs: Floats, trusted: bool) -
     fewest = min(len(ours), len(theirs))
     if fewest < _FEWEST_GUIDED or len(anchors) > _ALIGNED * fewest:
         return alignment
-    guided = _guided(
-        pair,
-        _distinctive(pair.source, ours),
-        _distinctive(pair.target, theirs),
-        anchors,
-        alignment.maps.partner[anchors],
-    )
+    ours, theirs = _distinctive(pair.source, ours), _distinctive(pair.target, theirs)
+    guided = _guided(pair, ours, theirs, anchors, alignment.maps.partner[anchors])
     if guided is None:
         return alignment
-    other = align(
-        guided, chain(_alike_seeds(guided), attempts(guided, alignment.threads, trusted)), alignment.threads
-    )
+    seeds = chain(_alike_seeds(guided), attempts(guided, alignment.threads, trusted))
+    other = align(guided, seeds, alignment.threads)
     if len(other.anchored()) <= 1.05 * len(anchors) + 10:
         return alignment
     # The shortlists are made again by geometry alone, as the embedding cue adds their evidence.

@@ -23,12 +23,14 @@ Attempt = tuple[Model, Seeds]
 # The evidence that the first region needs beyond the logarithm of all guesses so far. Unrelated random
 # cells pass about once in e^8, or 3,000, pairs.
 MARGIN = 8.0
+# The best seeds of an attempt that are grown a little before one is chosen.
 _REHEARSED = 64
 # After so many regions that lost to their decoys, the next is unlikely to win.
 _MOST_LOST = 8
 # A noisy map that rests on a few times so many anchors may hold only in part: between different embryos,
 # one link in five is then wrong.
 _FEW_ANCHORS = 30
+# From so many cells, a search of all targets costs more than any in the middle.
 _LARGE = 8192
 # Sweeping so many pairs of cells takes about as long as all attempts before it.
 _SWEPT_PAIRS = 1_000_000
@@ -90,10 +92,8 @@ def attempts(pair: Pair, threads: int | None, trusted: bool) -> Iterator[Attempt
 
     def anywhere(model: Model, cells: Indices) -> Iterator[Attempt]:
         find = partial(unposed, pair, model, Constellations.of_source(pair, cells))
-        whole = Constellations(
-            np.arange(len(pair.target.radius), dtype=np.int32),
-            neighbourhoods(pair.target.tree, NEIGHBOURS, threads).cell,
-        )
+        around = neighbourhoods(pair.target.tree, NEIGHBOURS, threads).cell
+        whole = Constellations(np.arange(len(around), dtype=np.int32), around)
         return ((model, seeds) for seeds in in_blocks(find, whole, threads))
 
     yield SHARP, congruent(pair, SHARP, *in_the_middle(pair, 4, 40))

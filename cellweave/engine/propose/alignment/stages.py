@@ -40,7 +40,7 @@ def find_alignment(
     on_stage("neighbours", {"cells": len(source) + len(target)})
     if not (alignment := known is not None and align_by_links(pair, in_tree_order(known, pair), threads)):
         alignment = search(pair)
-        failed = any_scale and prior is None and not alignment.anchors and alignment.confidence
+        failed = any_scale and prior is None and not alignment.anchors
         for stretch in likely_stretches(source, target, pair, threads) if failed else ():
             if (rescaled := search(prepare(source, target, None, threads, stretch))).anchors:
                 alignment, factors = rescaled, stretch[0] / stretch[1]
@@ -50,7 +50,5 @@ def find_alignment(
     if constraints:
         grow_from_forced(in_tree_order(constraints.forced, alignment.pair), alignment)
     on_stage("seeds and growth", {"anchors": alignment.anchors})
-    return alignment, found | {
-        "confidence": alignment.confidence,
-        "flexibility": math.sqrt(alignment.model.flexibility),
-    }
+    found |= {"confidence": alignment.confidence, "flexibility": math.sqrt(alignment.model.flexibility)}
+    return alignment, found
