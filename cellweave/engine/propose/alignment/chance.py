@@ -41,9 +41,16 @@ class Contest(NamedTuple):
         return self.own > 4 * self.decoy + 3 * _LUCK
 
     @property
+    def has_rivals(self) -> bool:
+        """Whether a decoy fits well in its own right, as on a lattice."""
+        return self.decoy > 5 * _LUCK
+
+    @property
     def is_won(self) -> bool:
         """By three standard deviations. A sum of log-likelihood ratios has about its mean as variance."""
         doubt = 3 * math.sqrt((self.own + self.decoy) / self.regions)
+        # Two lattices that are cut off at the same edges gain a fifth by those alone.
+        doubt = max(doubt, 0.3 * self.decoy)
         # The region is itself the best of several that were tried.
         selection = min(1.5 * self.decoy, 3 * _LUCK) / self.regions
         return self.is_decisive or self.own - self.decoy > doubt + selection

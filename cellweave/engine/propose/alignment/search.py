@@ -66,8 +66,7 @@ def align(pair: Pair, attempts: Iterable[Attempt], threads: int | None, whole: b
                 break
         if len(lost) >= _MOST_LOST:
             break
-    # Decoys that gain as much as this at every cell are true rivals, as on a lattice.
-    blank.confidence = float(not any(found.chance > math.e for found in lost))
+    blank.confidence = float(not any(found.has_rivals for found in lost))
     return blank
 
 
