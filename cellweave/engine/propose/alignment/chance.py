@@ -50,7 +50,7 @@ class Contest(NamedTuple):
         """By three standard deviations. A sum of log-likelihood ratios has about its mean as variance."""
         doubt = 3 * math.sqrt((self.own + self.decoy) / self.regions)
         # Two lattices that are cut off at the same edges gain a fifth by those alone.
-        doubt = max(doubt, 0.3 * self.decoy)
+        doubt = max(doubt, 0.4 * self.decoy)
         # The region is itself the best of several that were tried.
         selection = min(1.5 * self.decoy, 3 * _LUCK) / self.regions
         return self.is_decisive or self.own - self.decoy > doubt + selection
@@ -81,7 +81,7 @@ def contest(alignment: Alignment, places: int, cells: int) -> Contest:
     rate = max(((rivals.evidence - _LUCK) / (rivals.cells + 3)).max(), landing, 0)
     # Where decoys thrive, one lucky region proves nothing. Where they do not, even true seeds often fail.
     thriving = 2 * rate > math.log(ORDERLY)
-    typical = trials.evidence.argsort()[len(trials.evidence) // 2 if thriving else -1]
+    typical = trials.evidence.argsort()[len(trials.evidence) * 3 // 4 if thriving else -1]
     evidence, size = trials.evidence[typical], trials.cells[typical]
     # Near the middle between that and the anchors' own rate, but gently where decoys gain little.
     chance = math.exp(min(5 * rate, 0.4 * rate + 0.6 * evidence / size))

@@ -39,7 +39,7 @@ def spread(alignment: Alignment, chance: float) -> None:
         # What grew before chance was known may have gone astray, so only the surest place is kept.
         surest = _evidence_around(alignment)[1][anchors].argmax()
         alignment.release(np.delete(anchors, surest))
-        anchors = anchors[[surest]]
+        anchors, alignment.anchors = anchors[[surest]], 1
     _widen_if_hard(alignment)
     alignment.resume(anchors[sample(len(anchors), 32)], 0.0)
     _widen_if_hard(alignment)

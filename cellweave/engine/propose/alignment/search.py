@@ -72,11 +72,14 @@ def align(pair: Pair, attempts: Iterable[Attempt], threads: int | None, whole: b
 
 def _spread_if_sound(alignment: Alignment) -> Contest:
     """Hold a first region against decoys and, if that leaves a doubt, all that it spreads to."""
-    found = contest(alignment, 1, PILOT)
-    if found.own > found.decoy:
-        spread(alignment, found.chance)
-        if not found.is_decisive:
-            return contest(alignment, 4, 4 * PILOT)
+    found, chance = contest(alignment, 1, PILOT), 0.0
+    # A small first region can understate chance, and then it is spread once more.
+    for _ in range(2):
+        if found.own > found.decoy and found.chance > 2 * chance:
+            spread(alignment, chance := found.chance)
+            if found.is_decisive:
+                break
+            found = contest(alignment, 4, 4 * PILOT)
     return found
 
 
