@@ -6,8 +6,9 @@ from functools import cache
 from unittest.mock import patch
 
 import numpy as np
+import pandas as pd
 
-from bench.harness import Rows, count_errors, real_timelapse
+from bench.harness import SHARED, Rows, case_maker, count_errors, real_timelapse, scratch
 from bench.timelapse_cases import jostling_points, sliding_colony
 from cellweave import link_timelapse
 from cellweave.engine import Scores
@@ -50,6 +51,10 @@ def without_features(*names: str) -> AbstractContextManager:
     return patch.object(Linear, "__init__", held)
 
 
+def without_mending() -> AbstractContextManager:
+    return patch.multiple(faults, _MERGE=np.inf, _SPLIT=np.inf)
+
+
 def variants() -> Iterator[tuple[str, AbstractContextManager]]:
     yield "Nothing", nullcontext()
     yield "Triplets", silent(triplet.Triplet)
@@ -71,7 +76,7 @@ def variants() -> Iterator[tuple[str, AbstractContextManager]]:
     yield "The cap on unequal daughters", patch.multiple(heredity, _MOST_ASYMMETRY=9.0, _LEAST_TAILS=0.0)
     yield "Stage jumps", patch.object(stage_jumps, "_POOR_FIT", -np.inf)
     yield "Turned frames", patch.object(stage_jumps, "_matched", lambda *_: None)
-    yield "Mending masks", patch.multiple(faults, _MERGE=np.inf, _SPLIT=np.inf)
+    yield "Mending masks", without_mending()
     yield "Ruling out fission", patch.object(timelapse, "_LEAST_FISSION", 0.0)
 
 
@@ -100,4 +105,17 @@ def columns() -> Rows:
             row[name] = sum(
                 count_errors(link_timelapse(cells, cues=cues).links, truth) for cells, truth in cases
             )
+        yield row
+
+
+def spoiled() -> Rows:
+    """Division F1 where 2% of the cells a frame begin to be merged, split or missed, and specks appear."""
+    maker = case_maker("spoiled_cases")
+    for name, every in ("ipsc", 2), ("migration", 2), ("epidermis", 1):
+        with scratch() as folder:
+            maker.make(SHARED / "data" / "timelapse" / name, folder, every)
+            truth, row = pd.read_csv(folder / "truth.csv"), {"Data": f"{name}:{every}"}
+            for column, left_out in ("Not mended", without_mending()), ("Cellweave", nullcontext()):
+                with left_out:
+                    row[column] = maker.score(truth, link_timelapse(folder / "masks").links)["division_f1"]
         yield row

@@ -56,7 +56,9 @@ class Stretch:
         """
         # Each pair is judged alone: on a copy of the graph, of whose future no cue knows, and with no bridges.
         graph, frame = replace(self.beliefs.graph), self.beliefs.graph.cells.frame
-        link, moved = (part * (graph.measures["skipped"] == 0) for part in (self.beliefs.link, self.beliefs.move))
+        link, moved = (
+            part * (graph.measures["skipped"] == 0) for part in (self.beliefs.link, self.beliefs.move)
+        )
         beliefs = Beliefs(graph, link, moved, self.beliefs.division)
         move, division, _ = total_scores(graph, (c for name, c in self.cues.items() if name != "constraints"))
         start, end, divide = (np.exp(self.cues[name].log_odds) for name in ("start", "end", "division"))
