@@ -38,7 +38,7 @@ def test_svs(tmp_path, in_tiles):
 
 
 def test_qptiff(tmp_path, in_tiles):
-    text = '<?xml version="1.0" encoding="utf-8"?>'
+    text = '<?xml version="1.0" encoding="utf-16"?>'
     text += "<PerkinElmer-QPI-ImageDescription>{}</PerkinElmer-QPI-ImageDescription>"
     names = ["<Name>DAPI</Name>", "<Name>Opal 520</Name><Biomarker>CD8</Biomarker>"]
     shared = {"software": "PerkinElmer-QPI", "metadata": None, "resolution": (2e4, 2e4), "resolutionunit": 3}

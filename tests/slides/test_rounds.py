@@ -4,6 +4,7 @@ import pandas as pd
 import pytest
 import tifffile
 from PIL import Image
+from scipy import ndimage
 
 from bench.slides import image_error, joined_share
 from cellweave import link_sections, reconstruct, register
@@ -60,3 +61,14 @@ def test_distant_sections_are_aligned_by_their_images(shared):
     assert any("Cells do not continue" in line for line in found.assumptions)
     assert (found.markers.section_count == 1).all() and not found.sections.ruined.any()
     assert np.allclose(found.transforms[2](points[2]), register(files).transforms[2](points[2]))
+
+
+def test_a_block_with_other_cells_is_laid_on_the_rest_by_its_images():
+    rng = np.random.default_rng(0)
+    tissue = ndimage.gaussian_filter(rng.normal(size=(200, 200)), 3)
+    ours, others = rng.uniform(0, 199, (2, 200, 2))
+    turned = np.column_stack([199 - others[:, 1], others[:, 0]])
+    tracks = link_sections([turned, turned + 0.01, ours, ours, ours])
+    found = reconstruct(tracks, images=[np.rot90(tissue)] * 2 + [tissue] * 3)
+    assert found.sections.aligned_by_images.all() and len(found.markers) == 400
+    assert np.abs(found.transforms[0](turned) - others).mean() < 0.3

@@ -92,3 +92,10 @@ def test_what_cannot_be_nuclei_is_refused(rounds, run, tmp_path):
     assert "does not show nuclei" in run("segment", tmp_path / "fibres.tif", *output, status=1)
     assert "(DAPI, Ki67)" in run("segment", *rounds.files, "--channels", "cd3", *output, status=1)
     assert not (tmp_path / "masks").exists()
+
+
+def test_a_small_piece_of_tissue_is_found_on_its_glass(rounds, in_tiles, monkeypatch):
+    monkeypatch.setattr("cellweave.io.images.planes._SAMPLE_SIDE", 128)
+    slide = np.random.default_rng(0).normal(100, 12, (900, 900))
+    slide[300:500, 300:500] = tifffile.imread(rounds.files[0])[0, 300:500, 300:500]
+    assert next(segment([slide], method="nuclei").masks).max() > 20

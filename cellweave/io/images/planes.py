@@ -16,7 +16,7 @@ Window = tuple[slice, slice]
 
 WHOLE_PIXELS = 1 << 25
 TILE_PIXELS = 1 << 22
-_SAMPLE_SIDE, _SAMPLE_GRID, _SAMPLES = 512, 10, 6
+_SAMPLE_SIDE, _SAMPLE_GRID, _SAMPLES = 512, 12, 6
 
 
 class Plane:
@@ -64,24 +64,27 @@ class Plane:
         return self._arrange(pixels, self.axes.replace("T", "-"))[..., channels]
 
     def samples(self) -> list[np.ndarray]:
-        """A small frame whole. Of a large one, the few windows of a grid over it that have most contrast."""
+        """A small frame whole. Of a large one, the few windows of a grid over it that have most contrast.
+
+        If those show only noise, the tissue may lie between them, and every window is looked at.
+        """
         if not self.tiled:
             return [self._whole]
-        sides = [
-            min(length, _SAMPLE_SIDE // math.isqrt(math.prod(self.extent[:-2])))
-            for length in self.extent[-2:]
-        ]
-        starts = (
-            np.linspace(0, n - side, _SAMPLE_GRID + 2)[1:-1]
-            for n, side in zip(self.extent[-2:], sides, strict=True)
+        side = _SAMPLE_SIDE // math.isqrt(math.prod(self.extent[:-2]))
+
+        def best(counts: list[int]) -> list[np.ndarray]:
+            spans = zip(self.extent[-2:], counts, strict=True)
+            starts = (np.linspace(0, max(n - side, 0), count).astype(int).tolist() for n, count in spans)
+            height, width = np.minimum(self.extent[-2:], side).tolist()
+            windows = (self[slice(y, y + height), slice(x, x + width)] for y, x in product(*starts))
+            return heapq.nlargest(_SAMPLES, windows, key=lambda own: _contrast(own, 4))
+
+        found, everywhere = (
+            best([min(n // side + 1, _SAMPLE_GRID) for n in self.extent[-2:]]),
+            [n // side + 1 for n in self.extent[-2:]],
         )
-        corners = product(*(along.astype(int).tolist() for along in starts))
-        windows = (self[slice(y, y + sides[0]), slice(x, x + sides[1])] for y, x in corners)
-        return heapq.nlargest(
-            _SAMPLES,
-            windows,
-            key=lambda own: np.nan_to_num(own[..., ::4, ::4, :]).reshape(-1, self.channels).std(axis=0).sum(),
-        )
+        # Means of 16 pixels keep a quarter of the spread of noise.
+        return found if _contrast(found[0], 4) > 0.3 * _contrast(found[0], 1) else best(everywhere)
 
     @cached_property
     def _whole(self) -> np.ndarray:
@@ -105,6 +108,14 @@ class Plane:
         for pixels in map(self.__getitem__, tiles(self.extent, self.chunks)) if self.tiled else [self.read()]:
             digest.update(pixels.data)
         return digest.hexdigest()
+
+
+def _contrast(pixels: np.ndarray, block: int) -> float:
+    """The standard deviation of the means of squares of `block` pixels a side, summed over the channels."""
+    height, width = (length // block * block for length in pixels.shape[-3:-1])
+    parts = (pixels[..., y:height:block, x:width:block, :] for y, x in product(range(block), repeat=2))
+    means = np.nan_to_num(sum(part.astype(np.float32) for part in parts)) / block**2
+    return float(sum(channel.std() for channel in np.moveaxis(means, -1, 0)))
 
 
 def tiles(extent: tuple[int, ...], *chunks: tuple[int, int]) -> list[Window]:

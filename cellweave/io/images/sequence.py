@@ -1,5 +1,6 @@
 """A sequence of images, from files or arrays, read one frame at a time."""
 
+import copy
 import math
 from collections.abc import Iterator, Sequence
 from itertools import chain
@@ -113,6 +114,12 @@ class Images(Sequence[np.ndarray]):
     def channel_names(self, index: int) -> list[str]:
         """As the file states them. A channel with no name has an empty one, or none."""
         return self._places[index].stack.channels
+
+    def only(self, indices: Sequence[int]) -> "Images":
+        """Some of the frames, in this order."""
+        chosen = copy.copy(self)
+        chosen._places = [self._places[index] for index in indices]
+        return chosen
 
     def extent(self, index: int) -> tuple[int, ...]:
         """A frame's length along (z,) y, x, without reading it."""

@@ -31,5 +31,5 @@ def slide_channels(series: Any) -> list[str]:
     """A QPTIFF describes each channel on its own page, by its marker if it knows one and else by its dye."""
     if series.kind != "qpi" or "S" in series.axes:
         return []
-    described = (ElementTree.fromstring(page.description.encode()) for page in series.pages)
+    described = (ElementTree.fromstring(page.description) for page in series.pages)
     return [(own.findtext("Biomarker") or own.findtext("Name") or "").strip() for own in described]

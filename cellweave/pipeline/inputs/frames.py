@@ -66,6 +66,7 @@ class Frames(Sequence[Frame]):
         self.masks: Masks | None = None
         self.sheet: Sheet = []
         self.ring: float | None = None
+        self.stained = True  # whether colours may be the stains of histology
         self._stains: dict[int, Stains | None] = {}
         self._image_index: Sequence[int] = ()
         self._tables: dict[int, pd.DataFrame] = {}
@@ -152,7 +153,9 @@ class Frames(Sequence[Frame]):
             return None
         plane = self.images.plane(own := self._image_index[index])
         if index not in self._stains:
-            self._stains[index] = find_stains(plane.samples()) if self.images.is_rgb(own) else None
+            self._stains[index] = (
+                find_stains(plane.samples()) if self.stained and self.images.is_rgb(own) else None
+            )
         return Signal(plane, self._stains[index], self.ring, self.scale.spacing_of(index))
 
     def _channel_names(self, index: int) -> list[str]:

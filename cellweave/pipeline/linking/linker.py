@@ -97,18 +97,21 @@ def link_timelapse(
     `interval` is the seconds from one frame to the next. The other arguments are as in `link_sections`;
     `scheduler` and `store` serve the measuring of masks.
     """
+    groups = open_groups(
+        cells,
+        images=images,
+        spacing=spacing,
+        columns=columns,
+        group_by=group_by,
+        ring=ring,
+        min_area=min_area,
+        interval=interval,
+    )
+    for frames in groups:
+        frames.stained = False
     return _run(
         timelapse.link_frames,
-        open_groups(
-            cells,
-            images=images,
-            spacing=spacing,
-            columns=columns,
-            group_by=group_by,
-            ring=ring,
-            min_area=min_area,
-            interval=interval,
-        ),
+        groups,
         cues=cues,
         embed=embed,
         registration=registration,

@@ -42,36 +42,54 @@ def join_blocks(
 
     Gives the new transforms, which sections the images placed, and what to tell the user.
     """
-    count, placed = len(block), np.zeros(len(block), bool)
+    count, by_images = len(block), np.zeros(len(block), bool)
     block = np.where(block < 0, count + np.arange(count), block)
     numbers, sizes = np.unique(block, return_counts=True)
     if len(numbers) == 1:
-        return transforms, placed, []
+        return transforms, by_images, []
     cuts = listed(f"{tracks.frames[k]} and {tracks.frames[k + 1]}" for k in np.flatnonzero(np.diff(block)))
-    note = f"Cells do not continue between frames {cuts}, so none are joined there."
-    if (pictures := result_images(tracks, images)) is None:
-        return transforms, placed, [f"{note} With --images, the images would align them."]
-    places = tracks.positions_among(len(pictures), "images").tolist()
-    anchor = int(np.flatnonzero(block == numbers[sizes.argmax()])[0])
-    found = register(pictures, reference=places[anchor])
-    entering = [pixels_to_cells(tracks, pictures, place) for place in places]
-    placed[block == block[anchor]], moved = True, list(transforms)
-    for k in sorted(range(count), key=lambda k: abs(k - anchor)):
-        if not placed[k] and found.aligned[places[k]]:
-            laid = (
-                entering[k]
-                .inverse()
-                .then(found.transforms[places[k]])
-                .then(entering[anchor])
-                .then(transforms[anchor])
-            )
-            for member in np.flatnonzero(block == block[k]):
-                within = Transform() if member == k else transforms[member].then(transforms[k].inverse())
-                moved[member], placed[member] = within.then(laid), True
-    notes = [f"{note} They are aligned by their images."]
+    note, largest = (
+        f"Cells do not continue between frames {cuts}, so none are joined there.",
+        numbers[sizes.argmax()],
+    )
+    try:
+        if (pictures := result_images(tracks, images)) is None:
+            return transforms, by_images, [f"{note} With --images, the images would align them."]
+        moved, placed = _lay_by_images(tracks, pictures, transforms, block, largest)
+    except InputError as error:
+        if images is not None:
+            raise
+        return transforms, by_images, [f"{note} The images could not align them: {error}."]
+    by_images = placed & placed[block != largest].any()
+    notes = [f"{note} They are aligned by their images." if by_images.any() else note]
     if not placed.all():
-        notes.append(
-            f"The images of frames {listed(np.array(tracks.frames)[~placed])} match no other, and stay put."
-        )
-    placed[block == block[anchor]] = placed[block != block[anchor]].any()
-    return moved, placed, notes
+        notes.append(f"The images of frames {listed(np.array(tracks.frames)[~placed])} match no other.")
+    return moved, by_images, notes
+
+
+def _lay_by_images(
+    tracks: LinkedCells, images: Images, transforms: list[Transform], block: np.ndarray, largest: int
+) -> tuple[list[Transform], np.ndarray]:
+    """Outward from the largest block. Only the sections at the cuts are registered."""
+    places = tracks.positions_among(len(images), "images").tolist()
+    entering = [pixels_to_cells(tracks, images, place) for place in places]
+    moved, placed, lone = list(transforms), block == largest, np.bincount(block)[block] == 1
+    first = int(placed.argmax())
+    for side in range(first, len(block)), range(first, -1, -1):
+        run: list[int] = []
+        for k in side:
+            run = [k] if placed[k] else [*run, k]
+            # Lone sections are registered together, since each then guides the next.
+            if placed[k] or (lone[k] and k != side[-1] and not placed[k + side.step]):
+                continue
+            found = register(images.only([places[own] for own in run]))
+            onward = entering[run[0]].then(moved[run[0]])
+            for own, transform, aligned in zip(run, found.transforms, found.aligned, strict=True):
+                for member in np.flatnonzero(block == block[own]) if aligned and not placed[own] else ():
+                    within = (
+                        Transform() if member == own else transforms[member].then(transforms[own].inverse())
+                    )
+                    moved[member] = within.then(entering[own].inverse()).then(transform).then(onward)
+                    placed[member] = True
+            run = [max(filter(placed.__getitem__, run), key=lambda own: own * side.step)]
+    return moved, placed
