@@ -106,7 +106,9 @@ def _work(code: str, packed: bytes) -> Record | Exception:
         return InputError("a worker has another version of Cellweave: install the same on every machine")
     try:
         task, job = pickle.loads(packed)
-        return task(*job, threads=1)
+        # A Dask array that asked the cluster for its chunks would wait for the workers that it occupies.
+        with dask.config.set(scheduler="synchronous"):
+            return task(*job, threads=1)
     except (InputError, OSError) as error:
         return error
 
