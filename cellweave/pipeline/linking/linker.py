@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -81,6 +81,7 @@ def link_timelapse(
     ring: float | None = None,
     min_area: float | None = None,
     interval: float | None = None,
+    divisions: Literal["auto", "none", "fission"] = "auto",
     cues: Sequence[str] = (),
     embed: Any = False,
     registration: Any = None,
@@ -94,9 +95,12 @@ def link_timelapse(
 
     `images` adds each cell's brightness as a cue, and `embed` a learnt appearance. `registration` says where
     the cells of one frame are expected in the next. `spacing` is a pixel's size along (z,) y, x.
-    `interval` is the seconds from one frame to the next. The other arguments are as in `link_sections`;
+    `interval` is the seconds from one frame to the next. `divisions` says whether cells divide in two; "auto"
+    finds that out. The other arguments are as in `link_sections`;
     `scheduler` and `store` serve the measuring of masks.
     """
+    if divisions not in ("auto", "none", "fission"):
+        raise InputError(f"divisions must be 'auto', 'none' or 'fission', got {divisions!r}")
     groups = open_groups(
         cells,
         images=images,
@@ -110,7 +114,7 @@ def link_timelapse(
     for frames in groups:
         frames.stained = False
     return _run(
-        timelapse.link_frames,
+        partial(timelapse.link_frames, divisions=divisions),
         groups,
         cues=cues,
         embed=embed,
@@ -152,7 +156,10 @@ def _run(
         return link_with_embeddings(link, frames, embed, runner)
 
     with open_runner(threads, scheduler, store, groups[0].check_unchanged, progress) as runner:
-        results = [replace(link_group(own, runner), spellings=own.spellings) for own in groups]
+        results = [
+            replace(link_group(own, runner), spellings=own.spellings, opened=(own.masks, own.images))
+            for own in groups
+        ]
     for tracks in (tracks for tracks in results if tracks.run["mode"] == "timelapse"):
         tracks.run["track_units"] = tracks.track_units
     if groups[0].group is None:
