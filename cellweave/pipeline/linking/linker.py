@@ -101,18 +101,21 @@ def link_timelapse(
     """
     if divisions not in ("auto", "none", "fission"):
         raise InputError(f"divisions must be 'auto', 'none' or 'fission', got {divisions!r}")
+    groups = open_groups(
+        cells,
+        images=images,
+        spacing=spacing,
+        columns=columns,
+        group_by=group_by,
+        ring=ring,
+        min_area=min_area,
+        interval=interval,
+    )
+    for frames in groups:
+        frames.stained = False
     return _run(
         partial(timelapse.link_frames, divisions=divisions),
-        open_groups(
-            cells,
-            images=images,
-            spacing=spacing,
-            columns=columns,
-            group_by=group_by,
-            ring=ring,
-            min_area=min_area,
-            interval=interval,
-        ),
+        groups,
         cues=cues,
         embed=embed,
         registration=registration,
