@@ -61,7 +61,34 @@ def registration():
     return np.array(moved)
 
 
-JOBS = [sections, unrelated_sections, timelapse, packed_masks, descriptors, registration]
+def nuclei_and_rings():
+    from cellweave.features.rings import rings
+    from cellweave.features.segmenters.basins import depth, watershed
+
+    inside = blobs(24) > 0.52
+    labels = watershed(depth(inside, np.ones(2)), inside, 0.8)[0]
+    return np.append(labels, rings(inside.astype(np.uint8), 2.0, (1.0, 1.0)))
+
+
+def volumes():
+    from cellweave.transforms.resampling import read_between, read_volume
+
+    rng = np.random.default_rng(0)
+    volume, probes = rng.random((4, 5, 6)), rng.uniform(0, 3, (3, 3, 3, 3))
+    between = read_between(volume, probes, 2, (3, 3, 3), 0, False)
+    return np.append(between, read_volume(volume[..., None], probes[0, 0]))
+
+
+JOBS = [
+    nuclei_and_rings,
+    volumes,
+    sections,
+    unrelated_sections,
+    timelapse,
+    packed_masks,
+    descriptors,
+    registration,
+]
 
 if __name__ == "__main__":
     from cellweave import _runtime

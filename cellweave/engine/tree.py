@@ -87,6 +87,7 @@ def _no_neighbours(queries: int, count: int) -> Neighbours:
 
 @kernel
 def _morton_codes(points: Floats, axes: Axes, codes: np.ndarray) -> None:
+    """Fill `codes`, (n,), with the interleaved bits of `points`, (n, d), scaled to their bounding cube."""
     low, high = (np.inf, np.inf, np.inf), (-np.inf, -np.inf, -np.inf)
     for i in range(len(points)):
         p = load(points, i, axes)
@@ -118,7 +119,10 @@ def _spread_bits(x: int, axes: Axes) -> int:
 
 @kernel
 def _split(codes: np.ndarray, nodes: Indices, leaf: Indices) -> int:
-    """Split each range of codes at its highest differing bit, depth first. Returns the number of nodes."""
+    """Split each range of the sorted `codes`, (n,), at its highest differing bit, depth first.
+
+    Fills `nodes`, (up to 2n + 1, 4), and each point's `leaf`, (n,). Returns the number of nodes.
+    """
     node, begin, end, parent = 0, 0, len(codes), -1
     while True:
         nodes[node, BEGIN], nodes[node, END], nodes[node, PARENT] = begin, end, parent
@@ -146,6 +150,7 @@ def _split(codes: np.ndarray, nodes: Indices, leaf: Indices) -> int:
 
 @kernel
 def _fit_boxes(tree: Tree) -> None:
+    """Fill `low` and `high`, (nodes, d), with the least and the most of each node's points."""
     for node in range(len(tree.nodes) - 1, -1, -1):
         for axis in range(len(tree.axes)):
             low, high = np.inf, -np.inf
@@ -242,6 +247,7 @@ def search(
 
 @kernel
 def _neighbours(begin: int, end: int, tree: Tree, cells: Indices, found: Neighbours) -> None:
+    """`search` around the tree's own `cells`, (m,), leaving each out, into the (m, k) arrays `found`."""
     for i in range(begin, end):
         point = load(tree.points, cells[i], tree.axes)
         search(tree, point, tree.leaf[cells[i]], np.inf, cells[i], found.cell[i], found.squared_distance[i])
@@ -249,6 +255,7 @@ def _neighbours(begin: int, end: int, tree: Tree, cells: Indices, found: Neighbo
 
 @kernel
 def _nearest(begin: int, end: int, tree: Tree, queries: Floats, limit: float, found: Neighbours) -> None:
+    """`search` around `queries`, (m, d), within the squared `limit`, into the (m, k) arrays `found`."""
     for i in range(begin, end):
         point = load(queries, i, tree.axes)
         search(tree, point, leaf_near(tree, point), limit, -1, found.cell[i], found.squared_distance[i])

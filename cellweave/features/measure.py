@@ -159,7 +159,11 @@ def _scan(
     minima: np.ndarray,
     maxima: np.ndarray,
 ) -> tuple[int, int]:
-    """Add runs of equal labels until the tables may fill. Returns the next row and the regions found."""
+    """Add runs of equal `labels`, (z, y, x), until the tables may fill. Returns the next row and the count.
+
+    `sums`, `minima` and `maxima` have a row for each `label` found, through the hash table `slots`. The sums
+    begin with those of 1, z, y, x and their products, over the region's pixels.
+    """
     depth, height, width = labels.shape
     count = 0
     for row in range(first_row, depth * height):

@@ -141,7 +141,7 @@ def _motion(result: Result) -> dict[str, Any]:
     length, time = ("unit" if unit.startswith("that of") else unit for unit in result.track_units.values())
     cycles = tracks.loc[tracks["complete_cycle"].astype(bool), "duration"]
     return {
-        "speeds": _histogram(tracks["speed"], f"{length} per {time}"),
+        "speeds": _histogram(tracks["speed"], f"{length}{'s' * (length in ('pixel', 'unit'))} per {time}"),
         "cycles": _histogram(cycles, time if time == "s" else f"{time}s"),
     }
 

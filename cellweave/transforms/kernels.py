@@ -61,7 +61,10 @@ def _owner(nodes: np.ndarray, grid: np.ndarray, y: float, x: float, asked: int) 
 def push(
     begin: int, end: int, points: np.ndarray, matrices: np.ndarray, nodes: np.ndarray, grid: np.ndarray
 ) -> None:
-    """Move each point, in place, by the piece that owns it."""
+    """Move `points`, (n, 2), in place: p = matrix @ (p, 1) + field(p), of the piece that owns p.
+
+    `matrices` is (pieces, 2, 3). `nodes` holds each piece's field on the lattice that `grid` places.
+    """
     for row in range(begin, end):
         y, x = points[row, 0], points[row, 1]
         piece = _owner(nodes, grid, y, x, np.int64(0))[0] if len(nodes) > 1 else 0
@@ -113,7 +116,10 @@ def pull(
     grid: np.ndarray,
     gaps: bool,
 ) -> None:
-    """Undo `push`, in place. A point in a tear becomes NaN if `gaps`, else follows the nearest piece."""
+    """Undo `push`, whose arrays these are, in place: find q with push(q) = p, for `points`, (n, 2).
+
+    A point in a tear becomes NaN if `gaps`, and else follows the nearest piece.
+    """
     for row in range(begin, end):
         to_y, to_x = points[row, 0], points[row, 1]
         found, least = False, np.inf
@@ -145,6 +151,7 @@ def bilinear(image: np.ndarray, y: float, x: float, channel: int, fill: float) -
 
 @kernel
 def sample(begin: int, end: int, image: np.ndarray, points: np.ndarray, fill: float, out: np.ndarray) -> None:
+    """out[n, c] = image[points[n], c], bilinear, for (y, x, c) pixels and (n, 2) points."""
     for row in range(begin, end):
         for channel in range(image.shape[2]):
             out[row, channel] = bilinear(image, points[row, 0], points[row, 1], channel, fill)

@@ -54,7 +54,7 @@ class Stretch:
 
         It is the Bethe estimate of the sum over all linkings: their mean score, plus their entropy.
         """
-        # Each pair is judged alone: on a copy of the graph, of whose future no cue knows, and with no bridges.
+        # Each pair is judged alone: with no bridges, on a copy of the graph whose future no cue knows.
         graph, frame = replace(self.beliefs.graph), self.beliefs.graph.cells.frame
         link, moved = (
             part * (graph.measures["skipped"] == 0) for part in (self.beliefs.link, self.beliefs.move)

@@ -80,7 +80,10 @@ def _describe_outlines(
     corners: np.ndarray,
     coefficients: np.ndarray,
 ) -> None:
-    """A cell in pieces is described by its longest outline."""
+    """Fill each cell's row of `coefficients` with the elliptic Fourier series of its longest outline.
+
+    `start`, (cells + 1,), `index` and `owner` are those of `Pixels`. `seen` and `corners` are scratch.
+    """
     for cell in range(len(start) - 1):
         longest = 0
         for pixel in index[start[cell] : start[cell + 1]]:

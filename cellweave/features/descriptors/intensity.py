@@ -89,6 +89,11 @@ def _sum_edges(
     steps: np.ndarray,
     sums: np.ndarray,
 ) -> None:
+    """Fill `sums`, (cells, 6), from the `flat` image and the `start`, `index` and `owner` of `Pixels`.
+
+    For inner pixels: their count, and the sums of mean |rise| and of |mean rise| to the neighbours. For
+    edges: their count, and the sums of the drop across them and of its square.
+    """
     for cell in range(len(sums)):
         for pixel in index[start[cell] : start[cell + 1]]:
             inside, slope, curvature, level = 0, 0.0, 0.0, np.float64(flat[pixel])

@@ -102,6 +102,11 @@ def _haralick(
     tallies: np.ndarray,
     features: np.ndarray,
 ) -> None:
+    """Fill `features`, (cells, k), with Haralick's statistics, averaged over the directions `steps`.
+
+    `start`, `index` and `owner` are those of `Pixels`. For each direction, matrix[i, j] counts the cell's
+    pixels of `grey` level i whose neighbour in the cell has level j.
+    """
     for cell in range(len(features)):
         used = 0
         for step in steps:
@@ -148,6 +153,11 @@ def _count_patterns(
     fraction: np.ndarray,
     counts: np.ndarray,
 ) -> None:
+    """Fill `counts`, (cells, LBP_POINTS + 2), with each cell's uniform local binary patterns.
+
+    A pixel's bin is the number of points on its circle that are as bright, or the last if that changes more
+    than twice around it. A point lies `steps` and `fraction`, (2, points), away in the `flat` image.
+    """
     for cell in range(len(counts)):
         for pixel in index[start[cell] : start[cell + 1]]:
             ones, changes, before = 0, 0, False

@@ -58,6 +58,10 @@ def _polynomials() -> np.ndarray:
 def _sum_powers(
     start: np.ndarray, offset: np.ndarray, radius: np.ndarray, weight: np.ndarray, powers: np.ndarray
 ) -> None:
+    """powers[cell, m, k] = the mean of weight * (x + iy)^m * (x² + y²)^k over the pixels in the unit disc.
+
+    x and y are `offset`, (2, pixels), over `radius`, (cells,). `start` groups the pixels by cell.
+    """
     for cell in range(len(radius)):
         inside, sums = 0, powers[cell]
         for pixel in range(start[cell], start[cell + 1]):
