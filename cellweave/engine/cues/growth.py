@@ -57,7 +57,7 @@ def traits_of(timeline: Timeline, without: Collection[str]) -> dict[str, Trait |
         measured["size"] = np.log(relative)[:, None], 1.0
     # These two partly repeat the size, and so count less.
     if cells.has("covariance"):
-        measured["shape"] = _elongations(cells.feature("covariance")), 0.4
+        measured["shape"] = _elongations(cells.feature("covariance")), 0.65
     if cells.has("brightness") and np.isfinite(brightness := cells.feature("brightness")).all():
         measured["brightness"] = _above_background(brightness.reshape(len(cells), -1)), 0.7
     cues: dict[str, Trait | Heredity] = {}

@@ -12,7 +12,7 @@ from cellweave.engine.regression import Features, Student
 LEAST_SPREAD = 0.02
 # A badly drawn outline errs far more than the fitted noise, yet its partner still tends to be the closest.
 # So a share of partners follow a flattened copy of the likelihood ratio r: OUTLIERS * r ** FLATNESS.
-OUTLIERS, FLATNESS = 0.15, 0.4
+OUTLIERS, FLATNESS = 0.04, 0.4
 
 
 class Trait:
