@@ -135,7 +135,7 @@ def rounds(side: int = 16_000) -> Rows:
 
 
 def peer(side: int = 8000) -> Rows:
-    """PALOM_PYTHON names the Python of an environment that has palom, which needs NumPy 1."""
+    """PALOM_PYTHON names the Python of an environment that has palom, which holds NumPy back."""
     for warp in 0.0002, 0.002:
         with scratch() as folder:
             case, output = simulate_rounds(folder, side, warp), folder / "palom.ome.tif"

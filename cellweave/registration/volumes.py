@@ -23,7 +23,7 @@ from cellweave.transforms.resampling import read_volume
 from cellweave.transforms.spline_box import SplineBox
 
 _COARSE_VOXELS = 1 << 17
-_POINTS = 8000
+_POINTS = 5000
 _ROUNDS = 20
 _SETTLED = 0.01  # in voxels
 _SPANS = 3

@@ -6,7 +6,6 @@ from cellweave.features.measure import Regions, measure
 
 _FILLED = 0.85  # the share of its own ellipse that a nucleus fills at least
 _LONGEST = 5.0  # its length over its width
-_FEWEST = 10  # objects, below which a few odd ones would decide
 _LEAST_COMPACT = 0.75  # the share of all the objects' area
 _WIDTHS = (1.0, 80.0)  # in micrometres
 
@@ -25,7 +24,8 @@ def objection(labels: np.ndarray, pixel_size: float | None) -> str:
     if not len(regions.label):
         return ""
     share = np.average(is_compact(regions), weights=regions.area)
-    if share < _LEAST_COMPACT * min(len(regions.label) / _FEWEST, 1):
+    # Among a few objects, one clump must not decide.
+    if share < _LEAST_COMPACT * (1 - 1 / np.sqrt(len(regions.label))):
         return f"{1 - share:.0%} of what was found is ragged or drawn out"
     width = np.median((regions.high - regions.low)[:, -2:]) * (pixel_size or np.nan)
     return f"what was found is about {width:.3g} µm wide" if width < _WIDTHS[0] or width > _WIDTHS[1] else ""
