@@ -32,7 +32,8 @@ class SplineBox:
         total = 1e-6 * np.eye(math.prod(map(len, eyes)))
         for axis, eye in enumerate(eyes):
             first, second = np.diff(eye, 1, axis=0), np.diff(eye, 2, axis=0)
-            z, y, x = *eyes[:axis], second.T @ second + first.T @ first / 50, *eyes[axis + 1 :]
+            along = second.T @ second + first.T @ first / 50
+            z, y, x = (along if other == axis else own for other, own in enumerate(eyes))
             total += np.kron(np.kron(z, y), x)
         return total
 
