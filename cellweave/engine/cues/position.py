@@ -21,6 +21,8 @@ class Position:
         # Identical sections would otherwise fit a variance of zero.
         log_variance = {"one": 0.0} | ({"resized": 0.5} if size else {})
         self.student = Student(dimensions, {}, log_variance, least_sd=0.05)
+        # Outlines that split or merge give most real pairs tails at least this heavy.
+        self.student.shape[0] = 2.8
         self._size = size
         self._graph: Graph | None = None
 

@@ -59,18 +59,21 @@ class NearPrior:
 
         Unlike a supple map, a stiff one gains nothing by chance on orderly tissue, beyond what it has fitted.
         """
-        offset, count = graph.measures["offset"], len(self._prior)
-        distance = squared_length(offset) / self._pair.source.squared_spacing[graph.source]
+        count, dimensions = self._prior.shape
+        fitted = self._design.any(axis=0).sum() * dimensions
 
-        def evidence_at(noise: float) -> float:
-            ratio = np.exp(-distance / (2 * noise**2)) / (2 * np.pi * noise**2) ** (offset.shape[1] / 2)
+        def evidence_of(graph: Graph, noise: float) -> float:
+            distance = (
+                squared_length(graph.measures["offset"]) / self._pair.source.squared_spacing[graph.source]
+            )
+            ratio = np.exp(-distance / (2 * noise**2)) / (2 * np.pi * noise**2) ** (dimensions / 2)
             return np.log(1 - _CONTINUING + _CONTINUING * sum_by(graph.source, ratio, count)).sum()
 
-        evidence, fitted = (
-            max(map(evidence_at, _NOISES[: None if self._design.any() else 2])),
-            self._design.any(axis=0).sum() * offset.shape[1],
-        )
-        return evidence / (evidence + 1 + fitted / 2) if evidence > min(1.5 * count, _MARGIN) else 0.0
+        # A correction gains up to 2 for each of its terms on unrelated cells too.
+        graphs = (self(None), 0), (graph, 2 * fitted)
+        noises = _NOISES if fitted else _NOISES[:2]
+        evidence = max(evidence_of(each, noise) - cost for each, cost in graphs for noise in noises)
+        return evidence / (evidence + 1 + fitted / 4) if evidence > min(1.5 * count, _MARGIN) else 0.0
 
     def _corrected(self, beliefs: Beliefs) -> Floats:
         """Ridge regression of each cell's believed displacement on the design."""

@@ -4,6 +4,8 @@ from scipy.spatial import KDTree
 
 import cellweave
 from bench.neurite_cases import count_errors, neurite_slices
+from cellweave.evaluation.render import render_masks
+from cellweave.evaluation.tissue import simulate_tissue
 from cellweave.features.packed.footprints import landings, score_poses, take_footprints
 
 
@@ -48,8 +50,8 @@ def test_unrelated_packed_sections_give_no_links():
     assert cellweave.link_sections([mosaic(seeds(seed)) for seed in range(3)]).links.empty
 
 
-def test_scattered_nuclei_are_linked_as_their_table_is(rendering):
-    tracks = cellweave.link_sections(rendering.masks)
+def test_scattered_nuclei_are_linked_as_their_table_is():
+    tracks = cellweave.link_sections(render_masks(simulate_tissue(150, 3, turn=True)))
     assert tracks.links.equals(cellweave.link_sections(tracks.cells.iloc[:, :5]).links)
 
 

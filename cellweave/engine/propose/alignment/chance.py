@@ -33,6 +33,7 @@ class Contest(NamedTuple):
     own: float  # the evidence that the anchors' own seeds typically reach
     decoy: float  # the most that a decoy reaches
     chance: float  # a value for `Model.chance` under which the own seeds grow and the decoys do not
+    cells: float  # in which the own seeds reach their evidence
     regions: float  # how many regions of the own seeds' size the anchors make up
 
     @property
@@ -49,8 +50,8 @@ class Contest(NamedTuple):
     def is_won(self) -> bool:
         """By three standard deviations. A sum of log-likelihood ratios has about its mean as variance."""
         doubt = 3 * math.sqrt((self.own + self.decoy) / self.regions)
-        # Two lattices that are cut off at the same edges gain a fifth by those alone.
-        doubt = max(doubt, 0.4 * self.decoy)
+        # Two lattices that are cut off at the same edges gain a fifth, or 0.3 a cell, by those alone.
+        doubt = max(doubt, min(0.4 * self.decoy, 0.8 * self.cells))
         # The region is itself the best of several that were tried.
         selection = min(1.5 * self.decoy, 3 * _LUCK) / self.regions
         return self.is_decisive or self.own - self.decoy > doubt + selection
@@ -60,7 +61,7 @@ def contest(alignment: Alignment, places: int, cells: int) -> Contest:
     """Grow the anchors' own seeds and decoys, from so many places and to so many cells."""
     pair, model, maps, anchors = alignment.pair, alignment.model, alignment.maps, alignment.anchored()
     if not len(anchors):
-        return Contest(0.0, 0.0, 1.0, 1.0)
+        return Contest(0.0, 0.0, 1.0, 1.0, 1.0)
     ours = Constellations.of_source(pair, anchors[sample(len(anchors), _ANCHORS * places)])
     partners, count = maps.partner[ours.cell], len(ours.cell)
     wrong = neighbours(pair.target.tree, min(_TARGETS, len(maps.owner) - 1), of=partners[::_ANCHORS]).cell
@@ -71,7 +72,7 @@ def contest(alignment: Alignment, places: int, cells: int) -> Contest:
     # In most tissue no decoy lands half as well as the own seeds, which settles it.
     worth = decoys.promising(math.sqrt(np.sort(own.score)[count // 2]))
     if not len(worth):
-        return Contest(math.inf, 0.0, 1.0, 1.0)
+        return Contest(math.inf, 0.0, 1.0, 1.0, 1.0)
     links = link_keys(np.column_stack([decoys.source[worth, 0], decoys.target[worth, 0]]))
     distinct = worth[np.sort(np.unique(links, return_index=True)[1])]
     rivals = alignment.rehearse(decoys.take(distinct[: _DECOYS * places]), cells, as_decoys=True)
@@ -89,4 +90,4 @@ def contest(alignment: Alignment, places: int, cells: int) -> Contest:
     further = (size / rivals.cells - 1).clip(0) * (rivals.cells > max(size / 4, 2 * NEIGHBOURS))
     reached = rivals.evidence + further * (rivals.evidence - 2 * _LUCK).clip(0)
     regions = min(max(len(anchors) / size, 1), count) if thriving else 1.0
-    return Contest(evidence, reached.max(), chance, regions)
+    return Contest(evidence, reached.max(), chance, size, regions)

@@ -17,7 +17,7 @@ from cellweave.engine.propose.alignment.model import (
     peak_ratio,
     ratio_in,
 )
-from cellweave.engine.propose.alignment.pair import Pair
+from cellweave.engine.propose.alignment.pair import NEIGHBOURS, Pair
 from cellweave.engine.tree import Neighbours, search
 from cellweave.engine.vectors import load, squared_distance, store, store_matrix
 
@@ -110,7 +110,7 @@ def renew(
 
     Row k of `jacobian`, (m, d, d), gets that of the map behind the kth cell's best target.
     """
-    points, axes = pair.source.tree.points, pair.source.tree.axes
+    points, axes, wide = pair.source.tree.points, pair.source.tree.axes, pair.neighbours.shape[1] > NEIGHBOURS
     for row, cell in enumerate(cells):
         clear(lists, cell)
         here, spacing, anchored, everyone = (
@@ -122,17 +122,18 @@ def renew(
         for other in pair.neighbours[cell]:
             vote = closeness(squared_distance(load(points, other, axes), here, axes), spacing)
             anchored, everyone = anchored + vote * (maps.partner[other] >= 0), everyone + vote
-        # A map is as likely as the square of its share of the anchors that there are, or that there should
-        # be. The square keeps a few chance anchors from finding more.
+        # A map is as likely as its share of the anchors that there are, or that there should be. In a hard
+        # pair the share is squared, which keeps a few chance anchors from finding more.
         expected, used, best = max(anchored, 0.7 * model.continuing * everyone), 0, -1.0
         for rank, donor in enumerate(pair.neighbours[cell]):
             if donor < 0 or maps.partner[donor] < 0 or used >> rank & 1:
                 continue
-            if used and anchored < _OUTVOTED * expected:
+            if wide and used and anchored < _OUTVOTED * expected:
                 break
             guess = predict(pair, maps, model, cell, donor, STRAIN)
             used, anchored = used | guess.members, anchored - guess.votes
-            enlist(pair, model, cell, guess, (guess.votes / expected) ** 2, lists, scratch)
+            share = guess.votes / expected
+            enlist(pair, model, cell, guess, share * share if wide else share, lists, scratch)
             if ratio_in(lists, cell, 0) > best:
                 best, lists.noise[cell] = ratio_in(lists, cell, 0), guess.noise
                 store_matrix(jacobian, row, axes, guess.jacobian)
