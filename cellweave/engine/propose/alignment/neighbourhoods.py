@@ -99,8 +99,6 @@ def _by_leaf(begin: int, end: int, tree: Tree, found: Neighbours, scratch: _Scra
                 for b in range(padded):
                     rank = np.int32(rank + np.int32(key[b] < own))
                 key[unsigned(_SORTED + rank)] = own & _AROUND - 1
-            for rank in range(wanted):
-                nearest[rank], distances[rank] = (
-                    scratch.cell[unsigned(key[_SORTED + rank])],
-                    distance[unsigned(key[_SORTED + rank])],
-                )
+            for slot in range(wanted):
+                place = unsigned(key[_SORTED + slot])
+                nearest[slot], distances[slot] = scratch.cell[place], distance[place]
