@@ -21,6 +21,8 @@ class Trait:
     `values` is (cells, k), and centred. `weight` is below 1 for a trait that partly repeats other cues.
     """
 
+    outliers = OUTLIERS
+
     def __init__(
         self,
         name: str,
@@ -75,7 +77,7 @@ class Trait:
         return squared_length(self._targets(graph) - expected) * np.float32(self.noise**-2)
 
     def against_chance(self, log_ratio: Floats) -> Floats:
-        return self.weight * np.log(np.exp(log_ratio) + OUTLIERS * np.exp(FLATNESS * log_ratio) + 1e-30)
+        return self.weight * np.log(np.exp(log_ratio) + self.outliers * np.exp(FLATNESS * log_ratio) + 1e-30)
 
     def _wider(self, graph: Graph) -> Floats:
         """What to add to each link's log variance; nothing, if empty."""
