@@ -174,8 +174,7 @@ def _trackpy_seconds(case: sets.Case) -> float | None:
 
 def hard() -> Rows:
     """The median pair of each set. trackpy solves few of them, and is only the yardstick."""
-    names = "given", "dirty", "thick", "thick, ragged", "cones", "fish", "tumour"
-    for name in names:
+    for name in "given", "dirty", "thick", "thick, ragged", "cones", "fish", "tumour":
         cases = sets.cases(name)
         times = [(warm_time(case.match, budget=0.3)[0], _trackpy_seconds(case)) for case in cases]
         own, other = np.median([pair for pair in times if pair[1]], axis=0)
