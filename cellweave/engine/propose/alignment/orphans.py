@@ -10,6 +10,7 @@ from cellweave._runtime import kernel, thread_map
 from cellweave.engine.arrays import Floats, Indices, sample, squared_length
 from cellweave.engine.propose.alignment.chance import ORDERLY
 from cellweave.engine.propose.alignment.model import RATIO, Model, Shortlists, ratio_in, refit
+from cellweave.engine.propose.alignment.neighbourhoods import neighbourhoods
 from cellweave.engine.propose.alignment.pair import NEIGHBOURS, Pair, widen
 from cellweave.engine.propose.alignment.seeds import Constellations, Seeds, carried
 from cellweave.engine.propose.alignment.state import Alignment
@@ -66,10 +67,11 @@ def _adopt_orphans(alignment: Alignment) -> None:
         # A map that went astray holds itself in place by the few chance anchors that it has found.
         alignment.release(astray)
         if hard:
-            alignment.model = _lenient(
-                refit(alignment.pair, alignment.lists, alignment.model).model, flexibility
-            )
-        search.nearby(orphans, (1, _CHOICES) if alignment.model.chance > ORDERLY else (_CHOICES,))
+            fitted = refit(alignment.pair, alignment.lists, alignment.model).model
+            alignment.model = _lenient(fitted, flexibility)
+        # After a round in vain, new seeds are worth trying only if a large piece may be missing.
+        reseed = not idle or len(astray) > len(alignment.maps.partner) / 4
+        search.nearby(orphans, ((1, _CHOICES) if alignment.model.chance > ORDERLY else (_CHOICES,)) * reseed)
         # In a hard pair some anchors come and go by chance, which is no gain.
         now, much = len(alignment.anchored()), len(astray) >= _MANY_ASTRAY * len(alignment.maps.partner)
         if now <= (1.01 if hard else 1) * most and not ((much or not hard) and search.anywhere(astray)):
@@ -157,7 +159,7 @@ class _Orphans:
         # Looking anywhere costs queries times targets; the budget keeps the total linear.
         self._budget = 2 * _QUERIES * max(targets, 4 * _BLOCK)
 
-    def nearby(self, orphans: Indices, widths: tuple[int, ...]) -> int:
+    def nearby(self, orphans: Indices, widths: tuple[int, ...]) -> None:
         """Try the nearest anchor's map on some of the orphans, and again once an anchor is twice as near.
 
         Each is tried on as many of the targets nearest to its expected place as each of `widths` says.
@@ -166,47 +168,39 @@ class _Orphans:
         points, targets, anchors = pair.source.tree.points, pair.target.tree.points, alignment.anchored()
         cells = orphans[sample(len(orphans), max(2 * _QUERIES, len(orphans) // 8))]
         if not len(anchors) or not len(cells):
-            return 0
+            return
         tree = build_tree(points[anchors])
         found = nearest(tree, points[cells], 1, threads=alignment.threads)
         donors, distance = anchors[tree.row[found.cell[:, 0]]], found.squared_distance[:, 0]
-        gained = alignment.resume(np.unique(donors[::2]), _RESUMING_MARGIN)
+        alignment.resume(np.unique(donors[::2]), _RESUMING_MARGIN)
         fresh = ((distance < self._tried_from[cells] / 4) & (maps.partner[cells] < 0)).nonzero()[0]
         fresh = fresh[sample(len(fresh), max(_QUERIES, len(orphans) // 16))]
-        if not len(fresh) or len((theirs := self._free_targets(0.5)).cell) < _FEWEST_NEAR:
-            return gained
+        if not (widths and len(fresh)) or len((theirs := self._free_targets(0.5)).cell) < _FEWEST_NEAR:
+            return
         cells, donors = cells[fresh], donors[fresh]
         self._tried_from[cells] = distance[fresh]
         ours, jacobian = _free(Constellations.of_source(pair, cells), maps.partner), maps.jacobian[donors]
         expected = maps.position[donors] + np.einsum("nij,nj->ni", jacobian, points[cells] - points[donors])
         tree = build_tree(targets[theirs.cell])
-        choices = tree.row[
-            nearest(tree, expected, min(_CHOICES, len(theirs.cell)), threads=alignment.threads).cell
-        ]
+        choices = nearest(tree, expected, min(_CHOICES, len(theirs.cell)), threads=alignment.threads).cell
         for count in widths:
-            seeds = carried(pair, alignment.model, ours, theirs, choices[:, :count], jacobian)
-            slide = (
-                squared_length(targets[seeds.target[:, 0]] - expected) / pair.source.squared_spacing[cells]
-            )
-            gained += alignment.grow(seeds, np.minimum(_NEAR_MARGIN + _PER_SLIDE * slide, _FAR_MARGIN))
-        return gained
+            seeds = carried(pair, alignment.model, ours, theirs, tree.row[choices[:, :count]], jacobian)
+            slide = squared_length(targets[seeds.target[:, 0]] - expected)
+            margin = _NEAR_MARGIN + _PER_SLIDE * slide / pair.source.squared_spacing[cells]
+            alignment.grow(seeds, np.minimum(margin, _FAR_MARGIN))
 
     def anywhere(self, orphans: Indices) -> int:
         """Try any map on some orphans that have no anchor around them, among targets of the same kind."""
         alignment, pair = self._alignment, self._alignment.pair
         orphans = orphans[alignment.maps.partner[pair.neighbours[orphans, :_FEWEST_FAR]].max(axis=1) < 0]
         # The noisier the pair, the larger a piece must be to gather the evidence.
-        ratios = alignment.lists.terms[alignment.anchored()[sample(len(alignment.anchored()), 64)], 0, RATIO]
-        fewest = (
-            2 * _FAR_MARGIN / (alignment.model.continuing * np.log(ratios + 1).mean())
-            if len(ratios)
-            else np.inf
-        )
+        anchors = alignment.anchored()
+        ratios = alignment.lists.terms[anchors[sample(len(anchors), 64)], 0, RATIO]
+        fewest = 2 * _FAR_MARGIN * len(ratios) / (alignment.model.continuing * np.log1p(ratios).sum() + 1e-9)
         # A search in vain is not made again until half of its orphans have been adopted.
-        if (
-            not fewest < len(orphans) < self._in_vain / 2
-            or len((theirs := self._free_targets(0.15)).cell) < fewest
-        ):
+        if not 0 < fewest < len(orphans) < self._in_vain / 2:
+            return 0
+        if len((theirs := self._free_targets(0.15)).cell) < fewest:
             return 0
         ours = Constellations.of_source(pair, orphans[sample(len(orphans), _QUERIES // len(pair.shift) ** 2)])
         self._budget -= len(ours.cell) * len(theirs.cell)
@@ -220,18 +214,23 @@ class _Orphans:
 
     def _free_targets(self, most: float) -> Constellations:
         """Those around which at most this much of the usual share of targets is taken."""
-        alignment, owner = self._alignment, self._alignment.maps.owner
-        free = (owner < 0).nonzero()[0].astype(np.int32)
-        new = free[~self._known[free]]
-        self._around[new], self._known[new] = (
-            Constellations.of(alignment.pair.target, new, alignment.threads).around,
-            True,
+        section, owner, threads = (
+            self._alignment.pair.target,
+            self._alignment.maps.owner,
+            self._alignment.threads,
         )
-        taken = (owner[self._around[free, :8]] >= 0).mean(axis=1)
-        free = free[taken <= most * alignment.model.continuing]
-        return _free(Constellations(free, self._around[free]), owner)
+        free = (owner < 0).nonzero()[0].astype(np.int32)
+        if len(new := free[~self._known[free]]) > len(owner) / 3:
+            self._around, self._known[:] = neighbourhoods(section.tree, NEIGHBOURS, threads).cell, True
+        elif len(new):
+            self._around[new], self._known[new] = Constellations.of(section, new, threads).around, True
+        around = self._around.take(free, axis=0)
+        taken = (owner >= 0).take(around[:, :8]) @ np.full(8, 1 / 8)
+        return _free(
+            Constellations(free, around).take(taken <= most * self._alignment.model.continuing), owner
+        )
 
 
 def _free(cells: Constellations, partner: Indices) -> Constellations:
     """With only the free cells around each, as the others have a map of their own."""
-    return Constellations(cells.cell, np.where(partner[cells.around] < 0, cells.around, -1))
+    return Constellations(cells.cell, np.where(partner.take(cells.around) < 0, cells.around, -1))
