@@ -45,7 +45,7 @@ def match_sections(source: Cells, target: Cells, prior: Floats | None, request: 
         radius = np.concatenate([pair.source.radius, pair.target.radius], dtype=np.float32)[:, None]
         size = Trait("size", radius, 1.0, model.size_slope, max(model.size_noise, LEAST_SPREAD))
         # Fewer than in a time-lapse: of two pieces of a split outline, the larger is the partner.
-        size.outliers = 0.035
+        size.outliers = 0.025
     position, traits = Position(len(pair.shift), size), [size] if size else []
     continuing = Continuing(len(source) if in_place else int(np.count_nonzero(alignment.lists.noise)))
     cues: dict[str, Cue] = {"position": position, "triplet": Triplet(pair.neighbours)}
