@@ -76,7 +76,9 @@ def score_poses(
 ) -> None:
     """For each 2 x 3 matrix, from 0 to 1: how far each cell's points land together, in a cell of like size.
 
-    `area` belongs to the rows of `points`, and `sizes` to the cells of `raster`.
+    `poses` is (p, 2, 3), `points` (n, k, 2), `area` (n,) and `out` (p,). `sizes` belongs to the cells of
+    `raster`. The score is the mean, weighted by area ** 0.25, of smaller area / larger area over the
+    successive points that land in one cell.
     """
     weight = 0.0
     for cell in range(len(points)):

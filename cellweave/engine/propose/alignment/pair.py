@@ -108,6 +108,7 @@ def _radii(size: Floats, dimensions: int) -> Floats | None:
 
 @kernel
 def _bounds(points: Floats, low: Floats, high: Floats) -> None:
+    """Fill `low` and `high`, (d,), with the least and the greatest of `points`, (n, d), along each axis."""
     for axis in range(points.shape[1]):
         least = most = points[0, axis]
         for i in range(len(points)):
@@ -117,7 +118,10 @@ def _bounds(points: Floats, low: Floats, high: Floats) -> None:
 
 @kernel
 def _normalise(points: Floats, low: Floats, unit: float, axes: np.ndarray, out: Floats) -> None:
-    """Rounding hides the last bits, which a change of unit or origin alters and which would break ties."""
+    """out = (points - low) / unit, along `axes`; `points` is (n, d) and `out` (n, len(axes)).
+
+    Rounding hides the last bits, which a change of unit or origin alters and which would break ties.
+    """
     for i in range(len(points)):
         for column in range(len(axes)):
             axis = axes[column]
@@ -126,7 +130,10 @@ def _normalise(points: Floats, low: Floats, unit: float, axes: np.ndarray, out: 
 
 @kernel
 def _spacing_from_boxes(tree: Tree, spacing: Floats) -> None:
-    """Rougher than a neighbour search, and enough to tell a crowded place from an empty one."""
+    """Fill `spacing`, (n,), with (volume / cells) ** (2 / d) of the box above each cell's leaf.
+
+    Rougher than a neighbour search, and enough to tell a crowded place from an empty one.
+    """
     dimensions, last, value = len(tree.axes), -1, 1.0
     for i in range(len(spacing)):
         node = max(tree.nodes[tree.leaf[i], PARENT], 0)

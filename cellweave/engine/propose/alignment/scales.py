@@ -69,8 +69,9 @@ def scale_of(alignment: Alignment) -> Floats:
 
 def describe_scale(scale: Floats) -> dict[str, float]:
     """What a run records of the factors from the source's axes to the target's."""
+    scale = scale + 1e-9  # cells that all coincide have none
     found = {"magnification": scale[-1], "z_stretch": scale[0] / scale[-1]}
-    return {name: float(factor) for name, factor in found.items() if abs(math.log(factor + 1e-9)) > _SHRUNK}
+    return {name: float(factor) for name, factor in found.items() if abs(math.log(factor)) > _SHRUNK}
 
 
 def _spacing(tree: Tree) -> float:

@@ -69,7 +69,11 @@ def best_turns(ours: Polar, theirs: Polar, model: Model, groups: int) -> Best:
 
 @kernel
 def draw(theirs: Polar, target: int, model: Model, table: np.ndarray) -> int:
-    """Fill the rings, outermost first and each twice over so that no shift wraps. Returns the outermost."""
+    """Fill the rings, outermost first and each twice over so that no shift wraps. Returns the outermost.
+
+    `table` is (RINGS, 2 * TURNS), flat. An entry is the largest log(1 + density / chance), in units of _UNIT,
+    that a neighbour of `target` gives that place.
+    """
     farthest, count = -np.inf, 0
     for ring in theirs.ring[target]:
         farthest, count = max(farthest, ring), count + (ring > -1000)
@@ -114,6 +118,11 @@ def _sweep(
     starts: Indices,
     best: Best,
 ) -> None:
+    """Keep in `best` the target, turn and mirroring with the highest score, for each source cell.
+
+    `rings` is (m, NEIGHBOURS), `angles` (m, 2, NEIGHBOURS), and `starts` (NEIGHBOURS,) is scratch. A score is
+    the sum over the neighbours of table[ring, angle + turn].
+    """
     for target in range(len(theirs.ring)):
         outermost, group = draw(theirs, target, model, table), target % len(best.score)
         for cell in range(len(rings)):

@@ -58,7 +58,10 @@ def _side(points: Floats, start: int, end: int, axes: Axes) -> tuple[Vector, flo
 
 @kernel
 def _enumerate(points: Floats, axes: Axes, cells: Constellations, out: Triangles) -> int:
-    """Fill `out` with every triangle that has three sides, in no order. Returns their number."""
+    """Fill `out` with every triangle that has three sides, in no order. Returns their number.
+
+    `points` is (n, d). A triangle is one of `cells` and two of its nearest neighbours.
+    """
     count = 0
     for row, a in enumerate(cells.cell):
         for rank, c in enumerate(cells.around[row, :_NEAREST]):
