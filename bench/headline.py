@@ -33,6 +33,8 @@ def figures() -> Rows:
 
     # Ours are from masks where there are any.
     ours = [{case: lapses[0][case] or count for case, count in lapses[1].items()}]
+    hard = read("sections.hard")
+    slowest = min(hard, key=lambda pair: float(hard[pair]["Times as fast"]))
     registered = "{Inner} pixels in {Seconds} s".format_map
     rows = [
         (
@@ -45,6 +47,13 @@ def figures() -> Rows:
             "Matching 100,000 cells",
             f"{speed['turned, ms']} ms, turned",
             f"{speed['trackpy, ms']} ms, trackpy, aligned",
+        ),
+        *(
+            (task, f"{hard[pair]['ms']} ms", f"{hard[pair]['trackpy, ms']} ms, trackpy")
+            for task, pair in (
+                ("Matching 13,000 packed cells, of which 40% continue", "`tumour`"),
+                (f"The hard pair on which we are furthest behind, {slowest}", slowest),
+            )
         ),
         (
             "[Four real time-lapses](docs/timelapse.md), errors",
