@@ -17,6 +17,7 @@ from cellweave.engine import match
 from cellweave.engine.cues.position import Position
 from cellweave.engine.modes import sections
 from cellweave.engine.propose.alignment import chance, orphans, search, stages
+from cellweave.engine.propose.alignment.pair import Pair
 from cellweave.engine.propose.alignment.seeds import Seeds
 from cellweave.engine.propose.alignment.state import Alignment
 from cellweave.evaluation.tissue import THICK, simulate_tissue
@@ -47,6 +48,7 @@ PARTS: dict[str, tuple[Any, str | None]] = {
         patch.object(sections, "Position", lambda d, _: Position(d, None)),
         "thick",
     ),
+    "Packing": (patch.object(Pair, "packing", 0.0), "tumour"),
     "Seeds: no movement": (patch.object(search, "carried_to", _no_seeds), "thick"),
     "Seeds: triangles in the middle": (patch.object(search, "congruent", _no_seeds), "shells"),
     "Seeds: sweep in the middle": (patch.object(search, "swept", _no_seeds), "thick, ragged"),

@@ -35,7 +35,7 @@ def orderly() -> Rows:
 
 
 def calibration() -> Rows:
-    for name in ("given", "torn", "dirty", "no sizes", "cones", "cellreg", "embryos", "thick"):
+    for name in ("given", "torn", "dirty", "no sizes", "cones", "cellreg", "embryos", "thick", "tumour"):
         results = [(case, case.match()) for case in sets.cases(name)]
         row = {"Set": f"`{name}`", "F1": score(sets.f1(sum(_counts(*result) for result in results)))}
         for band, limits in BANDS.items():

@@ -47,7 +47,8 @@ def match_sections(source: Cells, target: Cells, prior: Floats | None, request: 
         # Fewer than in a time-lapse: of two pieces of a split outline, the larger is the partner.
         size.outliers = 0.025
     position, traits = Position(len(pair.shift), size), [size] if size else []
-    continuing = Continuing(len(source) if in_place else int(np.count_nonzero(alignment.lists.noise)))
+    reached = len(source) if in_place else int(np.count_nonzero(alignment.lists.noise))
+    continuing = Continuing(reached, pair.packing)
     cues: dict[str, Cue] = {"position": position, "triplet": Triplet(pair.neighbours)}
     cues |= {"continuing": continuing} | {trait.name: trait for trait in traits}
     if source.embedding is not None and target.embedding is not None:

@@ -46,6 +46,15 @@ class Pair(NamedTuple):
     def is_wide(self) -> bool:
         return self.neighbours.shape[1] > NEIGHBOURS
 
+    @property
+    def packing(self) -> float:
+        """From 0 to 1: the cells' worth of space within a cell's nearest neighbour, beyond chance's one."""
+        points, some = self.source.tree.points, sample(len(self.neighbours), 500)
+        steps = points[self.neighbours[some, 0]] - points[some]
+        squared = np.einsum("ni,ni->n", steps, steps) / self.source.squared_spacing[some]
+        cells = math.pi * squared if points.shape[1] == 2 else math.pi * 4 / 3 * squared**1.5
+        return min(max(float(cells.mean()) - 1, 0.0), 1.0)
+
 
 def prepare(
     source: Cells,
