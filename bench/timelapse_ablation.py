@@ -66,7 +66,7 @@ def variants() -> Iterator[tuple[str, AbstractContextManager]]:
     yield "Shape", without_trait("shape")
     yield "Heredity", silent(heredity.Heredity)
     yield "Growth: trend, last change, buds", without_features("trend", "change", "small")
-    yield "Outliers in traits", patch.object(trait, "OUTLIERS", 0.0)
+    yield "Outliers in traits", patch.object(trait.Trait, "outliers", 0.0)
     yield "Axis", silent(axis.Axis)
     yield "Overlap", silent(overlap.Overlap)
     yield "Borders", without_features("outside")
