@@ -118,7 +118,7 @@ def as_graph(tracks):
 
     edges = tracks.links.assign(source=tracks.source, target=tracks.target)
     graph = networkx.from_pandas_edgelist(edges, edge_attr="probability", create_using=networkx.DiGraph)
-    graph.add_nodes_from(tracks.cells.to_dict("index").items())
+    graph.add_nodes_from(tracks.cells.drop(columns="mask_fault").to_dict("index").items())
     return graph
 
 

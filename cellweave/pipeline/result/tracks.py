@@ -86,7 +86,9 @@ class Tracks(LinkedCells):
 
         nodes = list(zip(self.cells["frame"].tolist(), self.cells["label"].tolist(), strict=True))
         graph = networkx.DiGraph()
-        graph.add_nodes_from(zip(nodes, self.cells.to_dict("records"), strict=True))
+        # Writers of graphs refuse None.
+        records = self.cells.fillna({"mask_fault": ""}).to_dict("records")
+        graph.add_nodes_from(zip(nodes, records, strict=True))
         links = zip(
             self.source.tolist(), self.target.tolist(), self.links["probability"].tolist(), strict=True
         )

@@ -1,5 +1,6 @@
 """Discs that drift among bystanders, with a segmenter's faults drawn in for some frames."""
 
+import networkx
 import numpy as np
 import pytest
 
@@ -61,3 +62,8 @@ def test_a_speck_is_marked_and_sound_masks_are_not():
 
     assert faults(link_timelapse(masks_of(speck))) == {(6, 99, "spurious"), (7, 99, "spurious")}
     assert faults(link_timelapse(masks_of(lambda *_: None))) == set()
+
+
+def test_a_graph_of_cells_without_faults_can_be_written():
+    graph = link_timelapse(masks_of(lambda *_: None)).to_networkx()
+    assert len(networkx.parse_graphml("".join(networkx.generate_graphml(graph)))) == len(graph) > 0
