@@ -147,7 +147,8 @@ def _motion(result: Result) -> dict[str, Any]:
 
 
 def _histogram(column: pd.Series, unit: str) -> dict[str, Any]:
-    values = column.to_numpy(np.float64, na_value=np.nan)
+    # Single precision, since speeds that differ only by rounding leave no room for bins.
+    values = column.to_numpy(np.float32, na_value=np.nan).astype(np.float64)
     values = values[np.isfinite(values)]
     distinct, bins = np.unique(values), min(round(np.sqrt(len(values))) + 4, 40)
     edges = np.histogram_bin_edges(values, bins)

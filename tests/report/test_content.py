@@ -16,7 +16,7 @@ from report_pages import ENDS, result
 
 from cellweave import Tracks, link_sections, link_timelapse
 from cellweave.evaluation.tissue import simulate_tissue
-from cellweave.report import pairs, pictures
+from cellweave.report import content, pairs, pictures
 from cellweave.report.cells import HeldCells
 
 NO_LINKS = np.empty((0, 2), int)
@@ -139,3 +139,8 @@ def test_arrays_of_volumes_are_shown_within_the_budget_and_never_pickled(tmp_pat
     assert list(map(len, drawn)) == [2, 2, 0, 0, 0, 0]
     assert all(pixels_of(own[0]["layers"][0], "RGB")[56, 56, 2] == 255 for own in drawn[:2])
     assert len(pickle.dumps(tracks)) < masks.nbytes / 50
+
+
+def test_speeds_that_differ_only_by_rounding_are_charted():
+    chart = content._histogram(pd.Series([0.3, 0.1 + 0.2]), "px")
+    assert sum(chart["counts"]) == 2 and chart["median"] == pytest.approx(0.3)
