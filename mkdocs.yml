@@ -26,7 +26,7 @@ plugins:
             docstring_style: numpy
             docstring_section_style: list
             extensions: [tools/grouped_names.py]
-            filters: ["!^_"]
+            members: false
             heading_level: 3
             separate_signature: true
             show_root_heading: true
@@ -69,7 +69,6 @@ nav:
       - figures/images.md
       - figures/registration.md
       - figures/volumes.md
-      - figures/review.md
       - figures/hosts.md
       - figures/speed.md
   - Project:

@@ -17,7 +17,7 @@ from motile.costs import EdgeSelectedCost
 from scipy.spatial import KDTree
 
 from bench.data import if_present
-from bench.harness import Rows, timed
+from bench.harness import Rows
 from bench.lineage_cases import real_timelapse
 from bench.scores import as_table, score
 from bench.section_cases import ultraplex_case
@@ -34,7 +34,7 @@ Run = Callable[[], np.ndarray]  # gives (k, 2) rows of the table
 def cases() -> Iterator[tuple[str, Any, pd.DataFrame, pd.DataFrame]]:
     with if_present():
         cells, truth, _ = ultraplex_case("posed", 1)
-        name = "Ultraplex outlines, 3 sections, warped and turned"
+        name = "Ultraplex sections, warped and turned"
         yield name, "sections", cells[cells["frame"] < 3], truth[truth["target_frame"] < 3]
     culture = simulate_timelapse(300, 8, speed=0.15, flow=1.0, cycle=1e9, seed=7)
     yield "Simulated, flowing fast", "timelapse", culture.cells, culture.truth
@@ -100,23 +100,20 @@ def contests(cells: pd.DataFrame, mode: Any) -> dict[str, tuple[list[Run], Run]]
     }
 
 
-def measure(run: Run, cells: pd.DataFrame, truth: pd.DataFrame) -> tuple[float, float]:
-    """Link F1 and seconds."""
-    seconds, rows = timed(run)
-    ends = cells[["frame", "label"]].to_numpy()[rows].reshape(-1, 4)
-    return score(truth, as_table(*ends.T))["link_f1"], seconds
+def link_f1(run: Run, cells: pd.DataFrame, truth: pd.DataFrame) -> float:
+    ends = cells[["frame", "label"]].to_numpy()[run()].reshape(-1, 4)
+    return score(truth, as_table(*ends.T))["link_f1"]
 
 
 def gains() -> Rows:
     trackpy.quiet()
     for name, mode, cells, truth in cases():
         cells = cells[["frame", "label", "y", "x"]].assign(row=np.arange(len(cells)))
+        row = {"Data": name}
         for host, (alone, helped) in contests(cells, mode).items():
             scores = []
             for run in alone:
                 with contextlib.suppress(trackpy.SubnetOversizeException):
-                    scores.append(measure(run, cells, truth))
-            helped()
-            figures = *max(scores, key=lambda own: own[0]), *measure(helped, cells, truth)
-            names = "F1 alone", "Seconds alone", "F1 with the adapter", "Seconds with it"
-            yield {"Data": name, "Host": host} | {k: f"{v:.3f}" for k, v in zip(names, figures, strict=True)}
+                    scores.append(link_f1(run, cells, truth))
+            row[host] = f"{max(scores):.3f} to {link_f1(helped, cells, truth):.3f}"
+        yield row

@@ -1,10 +1,11 @@
-"""Every public call and every command, on inputs of three sizes, beside its nearest peer."""
+"""Every public call and every command, on inputs of several sizes, beside its nearest peer."""
 
 import os
 import subprocess
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import geff
@@ -25,6 +26,8 @@ from cellweave.engine import match
 
 # A name and our job, then the peer's name and its job if there is one.
 Race = tuple[Any, ...]
+# A row's first columns, and the jobs to time: ours, and then any peer's.
+Entry = tuple[dict[str, Any], list[Callable[[], Any]]]
 
 
 def _linking(case: Case) -> Iterator[Race]:
@@ -117,7 +120,9 @@ def _run(*words: Any, **settings: str) -> None:
     )
 
 
-def _commands(case: Case) -> Iterator[Race]:
+def _commands(case: Case) -> Iterator[tuple[Any, ...]]:
+    """A name, our command, and the peer's script if there is one."""
+
     def ours(line: str, output: bool = True) -> Callable[[], None]:
         words = [case.folder / word[1:] if word[0] == "@" else word for word in line.split()]
         # `true` stands in for a browser.
@@ -128,68 +133,53 @@ def _commands(case: Case) -> Iterator[Race]:
 
     yield "`--help`", ours("--help", False)
     yield "`demo`", ours("demo")
-    yield "`sections`, a table", ours("sections @sections.csv"), "trackpy", script("table", "sections.csv")
-    yield (
-        "`sections`, masks",
-        ours("sections @sections"),
-        "scikit-image and trackpy",
-        script("sections", "sections"),
-    )
-    yield (
-        "`timelapse`, masks",
-        ours("timelapse @masks"),
-        "scikit-image and LapTrack",
-        script("timelapse", "masks"),
-    )
-    yield "`segment`", ours("segment @images --method nuclei"), "scikit-image", script("segment", "images")
-    by_loop = "mahotas, pyefd and scikit-image", script("features", "masks")
-    yield "`features`, one frame", ours("features @masks/00.tif --images @images/00.tif"), *by_loop
-    yield "`register`", ours("register @nucleus"), "pystackreg", script("register", "nucleus")
-    yield (
-        "`evaluate`",
-        ours("evaluate @lineage --truth @truth", False),
-        "py-ctcmetrics",
-        script("evaluate", "ctc"),
-    )
-    yield (
-        "`correct`",
-        ours("correct @stack @corrections.csv"),
-        "trackpy, anew",
-        script("table", "sections.csv"),
-    )
+    yield "`sections`, a table", ours("sections @sections.csv"), script("table", "sections.csv")
+    yield "`sections`, masks", ours("sections @sections"), script("sections", "sections")
+    yield "`timelapse`, masks", ours("timelapse @masks"), script("timelapse", "masks")
+    yield "`segment`", ours("segment @images --method nuclei"), script("segment", "images")
+    features = ours("features @masks/00.tif --images @images/00.tif")
+    yield "`features`, one frame", features, script("features", "masks")
+    yield "`register`", ours("register @nucleus"), script("register", "nucleus")
+    yield "`evaluate`", ours("evaluate @lineage --truth @truth", False), script("evaluate", "ctc")
+    yield "`correct`", ours("correct @stack @corrections.csv"), script("table", "sections.csv")
     yield "`reconstruct`", ours("reconstruct @stack")
     for name, result in ("ctc", "lineage"), ("geff", "lineage"), ("trackmate", "lineage"), ("zarr", "stack"):
         yield f"`export`, {name}", ours(f"export @{result} --format {name}")
     yield "`view`", ours("view @stack", False)
 
 
-def _table(title: str, races: Callable[[Case], Iterator[Race]], unit: float, budget: float) -> Rows:
+def _calls(case: Case) -> Iterator[Entry]:
+    for name, job, *peer in chain(_linking(case), _results(case), _images(case)):
+        yield {"Call": name, "Peer": peer[0] if peer else None}, [job, *peer[1:]]
+
+
+def _table(
+    entries: Callable[[Case], Iterable[Entry]], sizes: Iterable[str], unit: float, budget: float
+) -> Rows:
     """Each cell holds our time and, after a slash, the peer's. The smallest case goes first, and compiles."""
-    rows: dict[str, dict[str, Any]] = {}
-    for size in SIZES:
+    rows: dict[int, dict[str, Any]] = {}
+    for size in sizes:
         with scratch() as folder:
-            for name, job, *peer in races(Case(size, folder)):
-                if name not in rows:
-                    rows[name] = {title: name, "Peer": peer[0] if peer else None}
-                    for warming in job, *peer[1:]:
+            for place, (names, jobs) in enumerate(entries(Case(size, folder))):
+                if place not in rows:
+                    rows[place] = names
+                    for warming in jobs:
                         warming()
-                rows[name][size] = " / ".join(
-                    show(fastest(each, 30, budget)[0] / unit) for each in (job, *peer[1:])
-                )
+                rows[place][size] = " / ".join(show(fastest(job, 30, budget)[0] / unit) for job in jobs)
     return iter(rows.values())
 
 
 def calls() -> Rows:
-    return _table(
-        "Call",
-        lambda case: (race for part in (_linking, _results, _images) for race in part(case)),
-        1e-3,
-        0.4,
-    )
+    return _table(_calls, SIZES, 1e-3, 0.4)
 
 
 def commands() -> Rows:
-    return _table("Command", _commands, 1.0, 2.0)
+    """Not on the tiny input, which takes as long as the usual one: both are mostly Python's start."""
+
+    def entries(case: Case) -> list[Entry]:
+        return [({"Command": name}, jobs) for name, *jobs in _commands(case)]
+
+    return _table(entries, ["Usual", "Tenfold"], 1.0, 1.5)
 
 
 def first_runs() -> Rows:

@@ -42,7 +42,7 @@ def report() -> Rows:
                 "Sections x cells": f"{sections} x {cells:,}",
                 "Writing, s": write,
                 "File, MB": path.stat().st_size / 1e6,
-                "Opening, with the first pair aligned, s": loading,
+                "Opening, s": loading,
             }
             page.close()
 
@@ -70,19 +70,18 @@ def corrections() -> Rows:
             tracks.links.merge(true[ENDS], "left", ENDS, indicator=True)["_merge"] == "left_only"
         ).to_numpy()
         for link in missed.to_numpy():
-            took, mended = timed(partial(correct, tracks, forced=[link]))
+            mended = correct(tracks, forced=[link])
             at_source, at_target = (ends == link).reshape(-1, 2, 2).all(axis=2).T
             swaps = [
                 pd.DataFrame([*ends[~(at_target | rival)], link], columns=ENDS)
                 for rival in (at_source, at_source & wrong)
             ]
-            scores.append([*(before - count_errors(links, truth) for links in (*swaps, mended.links)), took])
-        plain, knowing, solved, seconds = np.transpose(scores)
+            scores.append([before - count_errors(links, truth) for links in (*swaps, mended.links)])
+        plain, knowing, solved = np.transpose(scores)
         yield {
             "Data": name,
             "Links": len(missed),
             "Swap": plain.mean(),
             "Swap that knows the sisters": knowing.mean(),
             "`correct`": solved.mean(),
-            "Its median seconds": np.median(seconds),
         }

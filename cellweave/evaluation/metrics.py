@@ -1,6 +1,5 @@
 """Scores of a result against known links."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ from cellweave.evaluation.challenge import challenge_scores
 from cellweave.evaluation.truth import Truth, read_truth
 from cellweave.io.paths import PathLike
 from cellweave.pipeline.result.tracks import Tracks
+from cellweave.types import ImageInput
 
 Scores = dict[str, float | int | None]
 
@@ -20,7 +20,7 @@ def evaluate(
     tracks: Tracks | PathLike,
     truth: pd.DataFrame | PathLike,
     *,
-    masks: PathLike | np.ndarray | Sequence[PathLike] | Sequence[np.ndarray] | None = None,
+    masks: ImageInput | None = None,
     border: float = 0,
 ) -> Scores:
     """Score a result against known links.
@@ -43,6 +43,21 @@ def evaluate(
     dict
         The scores by name, such as `link_f1`, `bridge_f1`, `division_f1` and `TRA`. One is None where it is
         undefined, as is division F1 with no divisions on either side.
+
+    Notes
+    -----
+    - `fp_percent` is the share of the links found that are wrong, and `fn_percent` the share of the true
+      links that were missed. Both include bridges.
+    - `id_swaps` counts the wrong links whose two cells both have another true partner.
+    - `ade_percent` is the false or missed appearances and disappearances, over the true ones within the
+      sequence. It can pass 100.
+    - `accuracy` is the share of true cells before the last frame whose successors, or lack of any, are
+      exactly right.
+    - `TRA`, `DET` and `LNK` are None if the truth has merges, or if wrong links tangle over 30,000 cells of
+      one frame. `DET` is 1 against a table.
+
+    A cell matches a marker of the Challenge if it covers over half of it. Without masks, a marker matches
+    the point on it that is nearest its centre.
     """
     if not 0 <= border < np.inf:
         raise InputError(f"the border must be 0 or more pixels, got {border}")

@@ -158,6 +158,19 @@ class Tracks(LinkedCells):
         -------
         list of str
             What was assumed.
+
+        Notes
+        -----
+        - The run's masks are refused if they have changed. Masks for a table must hold each of its labels.
+        - In "geojson" and "rois", `probability` is that of the link into a cell or, at a track's start, out
+          of it. A table's cells are points.
+        - In "trackmate" and "geff", a column's key keeps only letters, digits and underscores. TrackMate
+          takes no negative frames, and its origin lies half a pixel from that of ImageJ's ROIs.
+        - "masks" parts a merged mask, joins a fragment to its cell and leaves out what is spurious. It does
+          not draw missed cells. Past 65,535 tracks it has 32 bits, and so has "ctc", although the
+          Challenge's own programs expect 16.
+        - "zarr" has the coordinates of aligned.csv, less half a pixel for ROI sets. A plane is as deep as
+          the thinnest section. A time-lapse is written as it was imaged, and needs one pixel size.
         """
         # The writers' libraries are slow to load.
         from cellweave.pipeline.exports.formats import export

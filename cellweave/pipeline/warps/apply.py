@@ -65,6 +65,13 @@ def apply(
     -------
     list[str]
         What was assumed.
+
+    Raises
+    ------
+    InputError
+        If an image does not cover the frame, a quarter of a file's places lie outside it, an outline crosses
+        itself, or the frames were not aligned. Sizes cannot be checked for a reconstruction that had no
+        images or masks, or that 0.1.0 wrote.
     """
     if scale is not None and not 0 < scale < math.inf:
         raise InputError(f"the scale must be a positive number, got {scale}")
