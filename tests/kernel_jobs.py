@@ -81,7 +81,15 @@ def volumes():
     return np.append(between, read_volume(volume[..., None], probes[0, 0]))
 
 
+def fine_field():
+    from cellweave.pipeline.volume.fine_field import Lattice, fit_field
+
+    points = np.random.default_rng(0).uniform(0, 9, (80, 2))
+    return fit_field(Lattice.over(points), points, np.sin(points / 2)).nodes
+
+
 JOBS = [
+    fine_field,
     nuclei_and_rings,
     volumes,
     sections,

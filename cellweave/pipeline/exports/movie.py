@@ -55,7 +55,7 @@ class _Film:
         moves = [scaling(np.divide(tracks.spacing, own)[-2:] / step) for own in tracks.magnification]
         if tracks.run.get("mode") == "sections" and len(tracks.axes) == 2:
             found = reconstruct(tracks, images=self._images, **options)
-            moves, step, unit = found.transforms, found.units["pixel_size"], found.units["unit"]
+            moves, step, unit = list(found.transforms), found.units["pixel_size"], found.units["unit"]
             self._depths = found.sections["z"] if found.units.get("depth_unit") else None
         elif options:
             raise InputError(f"the option {next(iter(options))!r} is for 2D serial sections")

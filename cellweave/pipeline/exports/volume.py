@@ -1,7 +1,6 @@
 """A result as OME-Zarr: aligned sections as one 3D volume, or a time-lapse as it was imaged."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -20,9 +19,10 @@ from cellweave.pipeline.exports.canvas import draw
 from cellweave.pipeline.graph.linked import LinkedCells
 from cellweave.pipeline.graph.masks import ResultMasks, result_images
 from cellweave.pipeline.volume.branches import join_branches
-from cellweave.pipeline.volume.distant import join_blocks, without_chance_links
+from cellweave.pipeline.volume.distant import without_chance_links
 from cellweave.pipeline.volume.layout import lay_out
 from cellweave.pipeline.volume.markers import marker_names
+from cellweave.pipeline.volume.stack import align_sections
 from cellweave.pipeline.warps.windows import in_squares, outline, shifting, warp_window
 from cellweave.pipeline.work.progress import progress_bar
 from cellweave.transforms import Transform
@@ -85,16 +85,9 @@ def _plan_volume(
 ) -> _Plan:
     layout = lay_out(tracks, sheet, thickness, pixel_size, markers, in_masks=True)
     joined = without_chance_links(tracks)
-    alignment, notes = layout.align(masks.centroids(), joined.forest.track, align), list[str]()
-    if align:
-        # These transforms start from pixels, whatever the run's cells were.
-        in_pixels = replace(tracks, run=tracks.run | {"input_kind": "masks", "measured_axes": ""})
-        transforms, _, notes = join_blocks(in_pixels, alignment.transforms, alignment.block, images)
-        alignment = alignment._replace(transforms=transforms)
-    ids = join_branches(joined, masks, alignment) if branches else joined.forest.track
-    boxes = np.array(
-        [outline(masks.extents[i], t) for i, t in zip(masks.index, alignment.transforms, strict=True)]
-    )
+    transforms, _, _, notes = align_sections(joined, layout, align, images, centroids=masks.centroids())
+    ids = join_branches(joined, masks, transforms) if branches else joined.forest.track
+    boxes = np.array([outline(masks.extents[i], t) for i, t in zip(masks.index, transforms, strict=True)])
     low, high = boxes[:, 0].min(axis=0), boxes[:, 1].max(axis=0) + 1
     shift = shifting(-low) if low.any() else Transform()
     # The z axis has one step, so a thicker section fills several planes and a lost one leaves its own empty.
@@ -110,7 +103,7 @@ def _plan_volume(
     return _Plan(
         space,
         slots,
-        [transform.then(shift) for transform in alignment.transforms],
+        [transform.then(shift) for transform in transforms],
         ids,
         layout.sheet,
         layout.assumptions() + notes,

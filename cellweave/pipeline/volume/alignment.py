@@ -10,8 +10,6 @@ from cellweave.pipeline.volume.drift import Sample, remove_drift
 from cellweave.transforms import Transform, fit_transform
 from cellweave.transforms.fitting import fit_affine, fit_rigid
 
-# The sample of the whole stack, and the fewest and the most in a section. A field has room for no more.
-_SAMPLED_CELLS, _TRACKS_A_SECTION = 250_000, (2500, 40_000)
 _FEWEST_LINKS = 3
 # The share of a track's place that its newest profile decides. The rest outlasts one bad section.
 _NEWEST = 0.5
@@ -24,20 +22,22 @@ class StackAlignment(NamedTuple):
     block: np.ndarray  # sections that links join share a number; -1 for one that is joined to none
     mirrored: np.ndarray
     sample: Sample  # the cells that it was fitted to
+    fitted: bool  # if not, the stack was aligned already
 
 
 def align_stack(sample: Sample) -> StackAlignment:
     count = len(sample.bounds) - 1
-    result = StackAlignment([Transform()] * count, np.full(count, -1), np.zeros(count, bool), sample)
-    length, noise, misfit = _pair_misfits(sample)
-    fitted = not _is_aligned(length, noise)
+    pairs = [link_misfit(*sample.links(k, k + 1)) for k in range(count - 1)]
+    length, noise, misfit = np.reshape(pairs, (-1, 3)).T
+    fitted = not is_aligned(length, noise)
+    result = StackAlignment([Transform()] * count, np.full(count, -1), np.zeros(count, bool), sample, fitted)
     places = np.full((sample.track.max(initial=0) + 1, 2), np.nan)
     # A section that fits both neighbours with one affine map is whole, and so is a good start.
     for reference in np.argsort(
         np.append(misfit, np.inf) + np.append(np.inf, misfit), kind="stable"
     ).tolist():
         if result.block[reference] < 0:
-            _Block(sample, reference, places, result, fitted).grow()
+            _Block(sample, reference, places, result).grow()
     if not fitted:
         return result
     for block in np.unique(result.block[result.block >= 0]):
@@ -45,41 +45,23 @@ def align_stack(sample: Sample) -> StackAlignment:
     return result
 
 
-def sampled_share(linked: np.ndarray) -> float:
-    """The share of the tracks to align by, given each section's linked cells. Fine warps need many."""
-    linked = linked[linked > 0]
-    if not len(linked):
-        return 1.0
-    return float(np.clip(_SAMPLED_CELLS / len(linked), *_TRACKS_A_SECTION) / np.median(linked))
+def link_misfit(start: np.ndarray, end: np.ndarray) -> np.ndarray:
+    """The links' length, how neighbouring links differ, and the worst of an affine fit."""
+    if len(start) < _FEWEST_LINKS:
+        return np.full(3, np.inf)
+    matrix, shift = fit_affine(start, end, np.ones(len(start))), end - start
+    rest = end - start @ matrix[:, :2].T - matrix[:, 2]
+    # An affine map would absorb the noise of a few links.
+    own = rest if len(start) > 4 * _FEWEST_LINKS else shift
+    distance, near = (part[:, 1] for part in KDTree(start).query(start, 2))
+    lengths = np.linalg.norm([shift, (own - own[near]) / np.sqrt(2), rest], axis=2)
+    length, noise = np.median(lengths[:2], axis=1)
+    # Among a few links, a turn of the section must not pass for noise.
+    noise = min(noise, np.inf if own is rest else 0.05 * np.median(distance))
+    return np.array([length, noise, np.percentile(lengths[2], 90)])
 
 
-def as_sample(points: np.ndarray, section: np.ndarray, track: np.ndarray, count: int) -> Sample:
-    """Of cells on whole tracks, in order of section. Unlinked cells say nothing, and are not among them."""
-    return Sample(
-        points, section.searchsorted(np.arange(count + 1)), np.unique(track, return_inverse=True)[1]
-    )
-
-
-def _pair_misfits(sample: Sample) -> np.ndarray:
-    """For each pair: its links' length, how neighbouring links differ, and the worst of an affine fit."""
-    misfits = np.full((3, len(sample.bounds) - 2), np.inf)
-    for pair in range(misfits.shape[1]):
-        start, end = sample.links(pair, pair + 1)
-        if len(start) >= _FEWEST_LINKS:
-            matrix, shift = fit_affine(start, end, np.ones(len(start))), end - start
-            rest = end - start @ matrix[:, :2].T - matrix[:, 2]
-            # An affine map would absorb the noise of a few links.
-            own = rest if len(start) > 4 * _FEWEST_LINKS else shift
-            distance, near = (part[:, 1] for part in KDTree(start).query(start, 2))
-            local = (own - own[near]) / np.sqrt(2)
-            lengths = np.linalg.norm([shift, local, rest], axis=2)
-            misfits[:, pair] = *np.median(lengths[:2], axis=1), np.percentile(lengths[2], 90)
-            # Among a few links, a turn of the section must not pass for noise.
-            misfits[1, pair] = min(misfits[1, pair], np.inf if own is rest else 0.05 * np.median(distance))
-    return misfits
-
-
-def _is_aligned(length: np.ndarray, noise: np.ndarray) -> bool:
+def is_aligned(length: np.ndarray, noise: np.ndarray) -> bool:
     """Whether a fit would only follow the cells' own wandering, as in a block that was imaged whole."""
     length, noise = length[np.isfinite(length)], noise[np.isfinite(length)] + 1e-9
     return bool(
@@ -97,7 +79,6 @@ class _Block:
     reference: int
     places: np.ndarray  # one a track; NaN before and after
     result: StackAlignment
-    fitted: bool
 
     def grow(self) -> None:
         """Place every section that links reach from the reference."""
@@ -117,7 +98,7 @@ class _Block:
         known = ~np.isnan(places[track, 0])
         if known.sum() < _FEWEST_LINKS:
             return False
-        if self.fitted:
+        if self.result.fitted:
             transform = fit_transform(points[known], places[track[known]])
             self.result.transforms[section] = transform
             self.result.mirrored[section] = np.linalg.det(transform.steps[0].matrices[0, :, :2]) < 0

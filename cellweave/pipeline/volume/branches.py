@@ -1,5 +1,6 @@
 """Keep profiles that branch or merge between sections as one object."""
 
+from collections.abc import Sequence
 from itertools import pairwise
 
 import numpy as np
@@ -9,14 +10,14 @@ from scipy.sparse.csgraph import connected_components
 from cellweave.features.packed.footprints import Footprints, landings, take_footprints
 from cellweave.pipeline.graph.linked import LinkedCells
 from cellweave.pipeline.graph.masks import ResultMasks
-from cellweave.pipeline.volume.alignment import StackAlignment
+from cellweave.transforms import Transform
 
 _INSIDE = 0.5
 # A trunk holds its branch and its own continuation, so it is the larger.
 _TRUNK = 1.2
 
 
-def join_branches(tracks: LinkedCells, masks: ResultMasks, alignment: StackAlignment) -> np.ndarray:
+def join_branches(tracks: LinkedCells, masks: ResultMasks, transforms: Sequence[Transform]) -> np.ndarray:
     """Each profile's object, under the lowest of its tracks' ids.
 
     A track that starts or ends mostly inside a larger profile of the next section joins that profile's,
@@ -33,7 +34,7 @@ def join_branches(tracks: LinkedCells, masks: ResultMasks, alignment: StackAlign
     joins = [np.empty((2, 0), int)]
     for pair in pairwise(map(read, np.flatnonzero(linked).tolist())):
         for side, ((ours, branch), (theirs, trunk)) in enumerate((pair, pair[::-1])):
-            carry = alignment.transforms[ours].then(alignment.transforms[theirs].inverse())
+            carry = transforms[ours].then(transforms[theirs].inverse())
             loose = np.flatnonzero(~continues[side, branch.label - 1])
             hits = landings(carry(branch.points[loose]), trunk).tocoo()
             small, large = loose[hits.row], hits.col

@@ -9,14 +9,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from cellweave._blas import one_blas_thread
 from cellweave.errors import InputError
 from cellweave.io.notes import listed
 from cellweave.io.tables.sheet import Sheet, read_sheet, split_markers
 from cellweave.pipeline.graph.linked import LinkedCells
-from cellweave.pipeline.volume.alignment import StackAlignment, align_stack, as_sample, sampled_share
-from cellweave.report.cells import in_sample
-from cellweave.transforms import Transform
 
 
 @dataclass(frozen=True)
@@ -58,26 +54,6 @@ class Layout:
             return area / self.magnification.prod(axis=1)[section]
         depth = self.thickness[section] if self.area_is_volume else 1
         return area * self.area_scale / depth / math.prod(self.pixel)
-
-    def align(self, points: np.ndarray, track: np.ndarray, move: bool) -> StackAlignment:
-        """`align_sample`, from every cell's point and track."""
-        linked, section = np.bincount(track)[track] > 1, self.section
-        rows = linked & in_sample(track, sampled_share(np.bincount(section[linked])))
-        return self.align_sample(points[rows], section[rows], track[rows], move)
-
-    def align_sample(
-        self, points: np.ndarray, section: np.ndarray, track: np.ndarray, move: bool
-    ) -> StackAlignment:
-        """Transforms from each section's pixels to the volume's, which are square. `move` aligns them."""
-        stretch = np.array(self.pixel) / min(self.pixel) / self.magnification
-        with one_blas_thread():
-            found = align_stack(as_sample(points * stretch[section], section, track, len(self.z)))
-        scalings = (
-            Transform() if (own == 1).all() else Transform.from_matrix(np.eye(2, 3) * own[:, None])
-            for own in stretch
-        )
-        steps = zip(scalings, found.transforms, strict=True)
-        return found._replace(transforms=[first.then(step) if move else first for first, step in steps])
 
 
 def lay_out(

@@ -15,16 +15,13 @@ from cellweave.io.records import (
     Computed,
     Held,
     Record,
-    common_kinds,
     read,
 )
-from cellweave.pipeline.graph.blocks import LENGTH, PREVIOUS, Block, Blocks, extent
+from cellweave.pipeline.graph.blocks import PREVIOUS, Block, Blocks, extent
 from cellweave.pipeline.graph.excerpt import CELL_ID
-from cellweave.pipeline.volume.alignment import StackAlignment, sampled_share
 from cellweave.pipeline.volume.layout import Layout
 from cellweave.pipeline.volume.markers import Section, Stains, section_levels
 from cellweave.pipeline.work.runner import Runner
-from cellweave.report.cells import in_sample
 from cellweave.report.content import Census
 from cellweave.transforms import Transform
 
@@ -35,27 +32,6 @@ FILLED = "_cellweave_filled"  # the volume in the gap that the link into a profi
 
 # The usual length of a link is taken from no more than this.
 _MOST_LENGTHS = 1_000_000
-
-
-def align_blocks(
-    blocks: Blocks, census: Census, layout: Layout, move: bool, runner: Runner
-) -> StackAlignment:
-    """From a sample of the tracks, which is as large for any size of section."""
-    share = sampled_share(census.frames[1])
-    parts = runner.run([partial(_sample, replace(blocks, parts=[own]), share) for own in blocks.parts])
-    return runner.one(_align, Chained(parts, common_kinds(parts)), layout, move)
-
-
-def _sample(blocks: Blocks, share: float) -> dict[str, np.ndarray]:
-    own = read(blocks.parts[0].table, ["y", "x", "track_id", LENGTH])
-    rows = np.flatnonzero((own.pop(LENGTH) != 1) & in_sample(own["track_id"], share))
-    return {name: column[rows] for name, column in own.items()} | {
-        "section": blocks.frame(rows + blocks.parts[0].rows.start)
-    }
-
-
-def _align(sample: Record, layout: Layout, move: bool) -> StackAlignment:
-    return layout.align_sample(points_of(sample, "yx"), sample["section"], sample["track_id"], move)
 
 
 def points_of(table: Record, names: Sequence[str]) -> np.ndarray:
@@ -77,7 +53,7 @@ def with_ids(blocks: Blocks, ids: np.ndarray | None) -> Blocks:
 def place_profiles(
     blocks: Blocks,
     layout: Layout,
-    transforms: list[Transform],
+    transforms: Sequence[Transform],
     sections: list[Section],
     values: Sequence[str] | None,
     runner: Runner,
@@ -103,7 +79,7 @@ def place_profiles(
 
 def _place(
     blocks: Blocks,
-    transforms: list[Transform],
+    transforms: Sequence[Transform],
     step: float,
     sections: list[Section],
     values: Sequence[str] | None,

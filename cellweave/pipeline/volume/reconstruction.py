@@ -42,7 +42,6 @@ from cellweave.pipeline.volume.layout import Layout, lay_out
 from cellweave.pipeline.volume.markers import marker_means, name_markers, stained_sections
 from cellweave.pipeline.volume.profiles import (
     PLACES,
-    align_blocks,
     measure_links,
     median_lengths,
     place_profiles,
@@ -50,6 +49,7 @@ from cellweave.pipeline.volume.profiles import (
 )
 from cellweave.pipeline.volume.rounds import align_rounds, round_columns, write_rounds
 from cellweave.pipeline.volume.section_table import describe_sections, link_columns
+from cellweave.pipeline.volume.stack import align_sections
 from cellweave.pipeline.work.runner import Runner, open_runner
 from cellweave.pipeline.work.writing import Piece, pieces_of, write_tables, writing_runner
 from cellweave.report import write_report
@@ -74,7 +74,7 @@ class Reconstruction:
     sections
         One row a section, as in sections.csv.
     transforms
-        One a section, from its pixels to the volume's.
+        One a section, from its pixels to the volume's. That of a large section is read when it is asked for.
     units
         The size of the volume's pixels, and the units of that and of depth.
     tracks
@@ -87,7 +87,7 @@ class Reconstruction:
     marker_names: list[str]
     profiles: Blocks  # the result's cells, with their `PLACES`
     sections: pd.DataFrame
-    transforms: list[Transform]
+    transforms: Sequence[Transform]
     units: dict[str, Any]
     tracks: LinkedCells
     assumptions: list[str]
@@ -279,31 +279,25 @@ def reconstruct(
     with open_runner(threads, *((scheduler, store) if tracks.stored else (None, None))) as runner:
         tracks = without_chance_links(tracks, runner)
         blocks, census = tracks.blocks, tracks.count(runner)
-        alignment = align_blocks(blocks, census, layout, align, runner)
-        by_images, apart = np.zeros(len(layout.z), bool), list[str]()
-        if align:
-            transforms, by_images, apart = join_blocks(tracks, alignment.transforms, alignment.block, images)
-            alignment = alignment._replace(transforms=transforms)
-        ids = None
+        stack, ids = align_sections(tracks, layout, align, images, runner), None
         if branches:
-            stored = ResultMasks(tracks, masks)
-            in_masks = (
-                alignment if stored.measured else layout.align(stored.centroids(), tracks.forest.track, align)
-            )
-            ids = join_branches(tracks, stored, in_masks)
+            stored, in_masks = ResultMasks(tracks, masks), stack
+            if not stored.measured:
+                in_masks = align_sections(tracks, layout, align, images, centroids=stored.centroids())
+            ids = join_branches(tracks, stored, in_masks.transforms)
         sections, notes = stained_sections(tracks, layout, measurements)
         profiles, stains = place_profiles(
-            with_ids(blocks, ids), layout, alignment.transforms, sections, values, runner
+            with_ids(blocks, ids), layout, stack.transforms, sections, values, runner
         )
         names, notes = name_markers(stains, values, notes)
         profiles, residuals, lengths = measure_links(profiles, census, layout, runner)
         describe = partial(
-            describe_sections, profiles, census, layout, alignment, by_images, residuals, lengths
+            describe_sections, profiles, census, layout, stack.coarse, stack.by_images, residuals, lengths
         )
         table, *parts = runner.run([describe, *marker_pieces(profiles, layout, stains, names)])
     units = {"pixel_size": min(layout.pixel), "unit": layout.unit, "depth_unit": layout.depth_unit}
-    names, notes = unclashed(names, GEOMETRY), layout.assumptions() + notes + apart
-    return Reconstruction(parts, names, profiles, table, alignment.transforms, units, tracks, notes, inputs)
+    names, notes = unclashed(names, GEOMETRY), layout.assumptions() + notes + stack.notes
+    return Reconstruction(parts, names, profiles, table, stack.transforms, units, tracks, notes, inputs)
 
 
 def _reconstruct_rounds(
