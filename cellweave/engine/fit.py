@@ -54,6 +54,9 @@ def fit(linker: Linker, on_stage: Observer) -> Beliefs:
             on_stage("candidates", {"candidates": len(graph), "divisions": len(graph.first)})
         return graph
 
+    # Once glibc has freed a block this large, it stops returning smaller ones to the system. Every pass would
+    # otherwise fault its arrays in anew, which takes a fifth of the time in a fresh process.
+    np.empty(16 << 20, np.uint8)
     beliefs = infer(propose(None), linker.opening, on_stage, _ROUNDS // min(linker.passes[0], 2))
     if not len(beliefs.graph):
         return beliefs

@@ -135,10 +135,8 @@ class Student:
 
     def log_density(self, terms: Terms, case: Indices, values: Floats, wider: Floats = _NO_WIDER) -> Floats:
         """peak - d/2 log v - (tails + d)/2 log(1 + misfit / (tails v)), for the variance v."""
-        (mean, log_variance), dimensions = self.forecast(terms), values.shape[1]
-        level, misfit = log_variance.take(case), np.empty(len(case), np.float32)
-        level += wider if len(wider) else 0
-        peak = _misfits(mean, case, values, self.shape, misfit)
+        (level, misfit), dimensions = np.empty((2, len(case)), np.float32), values.shape[1]
+        peak = _misfits(*self.forecast(terms), case, values, wider, self.shape, level, misfit)
         misfit *= np.exp(-level)
         return peak - dimensions / 2 * level - (self.tails + dimensions) / 2 * np.log(1 + misfit)
 
@@ -265,11 +263,23 @@ def _fit_logistic(
 
 
 @kernel
-def _misfits(mean: Floats, case: Indices, values: Floats, shape: Floats, out: Floats) -> float:
-    """out = sum over axes of precision * (value - mean[case])^2 / tails. Returns the peak log density.
+def _misfits(
+    mean: Floats,
+    log_variance: Floats,
+    case: Indices,
+    values: Floats,
+    wider: Floats,
+    shape: Floats,
+    level: Floats,
+    out: Floats,
+) -> float:
+    """out = sum over axes of precision * (value - mean[case])^2 / tails; level = log_variance[case] + wider
 
-    `mean` is (n, d), `values` (m, d), and `case` and `out` (m,).
+    `mean` is (n, d), `log_variance` (n,) and `values` (m, d). `case`, `level`, `out` and `wider`, unless
+    empty, are (m,). Returns the peak log density.
     """
+    for k in range(len(case)):
+        level[k] = log_variance[np.uintp(case[k])] + (wider[k] if len(wider) else 0)
     for axis in range(values.shape[1]):
         precision = np.float32(shape[2 + axis] / shape[0])
         for k in range(len(case)):

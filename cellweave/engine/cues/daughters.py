@@ -4,11 +4,13 @@ import math
 
 import numpy as np
 
-from cellweave.engine.arrays import Floats, squared_length
+from cellweave._runtime import kernel
+from cellweave.engine.arrays import Floats, Indices
 from cellweave.engine.cues.motion import SPREADING, Motion
 from cellweave.engine.cues.trait import Trait
 from cellweave.engine.graph import Beliefs, Graph, Scores
 from cellweave.engine.regression import Student
+from cellweave.engine.vectors import Axes, add, dot, load, store, subtract, times, unsigned
 
 # In gaps between neighbours. Closer daughters would get an unbounded density.
 _LEAST_SEPARATION = 0.15
@@ -22,7 +24,8 @@ class Daughters:
 
         It is first expected at three quarters of a gap, or for a long cell a little over half its `length`.
         """
-        self._motion, self._size, timeline, step = motion, size, motion.timeline, motion.jumps.step
+        self._motion, timeline, step = motion, motion.timeline, motion.jumps.step
+        self._mass = np.exp(size.values[:, 0]) if size else np.ones(len(timeline), np.float32)
         # A mother lurches by a fifth of a gap as she divides, beyond her usual motion.
         wider = {"one": math.log(2 * step**2 + 0.2**2), "spread": 0.3}
         self.midpoint = Student(timeline.dimensions, {"forecast": 1.0}, wider, step / 5)
@@ -60,11 +63,33 @@ class Daughters:
 
     def _measure(self, graph: Graph) -> tuple[Floats, Floats, Floats]:
         """Each division's velocity of the midpoint, log separation, and log time."""
-        one, other = (graph.measures["offset"].take(half, axis=0) for half in (graph.first, graph.second))
-        log_time, apart = graph.measures["log_time"].take(graph.first), one - other
-        share: Floats | float = 0.5
-        if self._size is not None:
-            first, second = (self._size.values.take(daughter, axis=0) for daughter in graph.daughters)
-            share = 1 / (1 + np.exp(second - first))
-        separation = np.log(squared_length(apart) * np.exp(2 * log_time) + _LEAST_SEPARATION**2) / 2
-        return other + share * apart, separation[:, None], log_time
+        offset, log_time = graph.measures["offset"], graph.measures["log_time"].take(graph.first)
+        midpoint, apart = np.empty((len(log_time), offset.shape[1]), np.float32), np.empty_like(log_time)
+        halves, axes = (graph.first, graph.second), self._motion.timeline.trees.trees.axes
+        _weigh_halves(*halves, graph.target, offset, self._mass, axes, midpoint, apart)
+        separation = np.log(apart * np.exp(2 * log_time) + _LEAST_SEPARATION**2) / 2
+        return midpoint, separation[:, None], log_time
+
+
+@kernel
+def _weigh_halves(
+    first: Indices,
+    second: Indices,
+    target: Indices,
+    offset: Floats,
+    mass: Floats,
+    axes: Axes,
+    midpoint: Floats,
+    apart: Floats,
+) -> None:
+    """For the two links of each division, with `offset`s a and b, (links, d), and targets of `mass` m and n:
+
+    midpoint = (m a + n b) / (m + n), which is (divisions, d), and apart = |a - b|^2, (divisions,).
+    """
+    for k in range(len(first)):
+        one, other = unsigned(first[k]), unsigned(second[k])
+        own, sisters = mass[unsigned(target[one])], mass[unsigned(target[other])]
+        start = load(offset, other, axes)
+        between = subtract(load(offset, one, axes), start)
+        store(midpoint, k, axes, add(start, times(between, own / (own + sisters), axes)))
+        apart[k] = dot(between, between, axes)

@@ -14,8 +14,8 @@ from cellweave.engine.solve.messages import TRIANGLES, Triplets, side_fit
 _SIDES = 400
 # The tolerance over the typical squared error of a side. Tighter ones punish cells that move on their own.
 _LENIENCE = 12.0
-# Some share of the triangles always breaks, and a weight below the least is the sample's noise.
-_LEAST_WEIGHT, _MOST_WEIGHT = 0.1, 0.95
+# Some share of the triangles always breaks, and a weight below the least changes no link.
+_LEAST_WEIGHT, _MOST_WEIGHT = 0.3, 0.95
 
 
 class Triplet:

@@ -24,7 +24,7 @@ from cellweave.engine.graph import Beliefs
 from cellweave.engine.modes.request import Request
 from cellweave.engine.propose.motion import MotionProposer
 from cellweave.engine.propose.overlap import Overlaps, SharedPixels
-from cellweave.engine.propose.stage_jumps import Priors, find_jumps
+from cellweave.engine.propose.stage_jumps import Jumps, Priors, find_jumps
 from cellweave.engine.timeline import Timeline, build_timeline
 
 DivisionMode = Literal["auto", "none", "fission", "budding"]
@@ -93,20 +93,21 @@ def _entropy(probability: Floats) -> Floats:
     return -probability * np.log(np.maximum(probability, 1e-12))
 
 
-def fit_stretch(movie: Movie, index: list[int], request: Request) -> Stretch:
-    """Of the frames at `index`: at least two, none of them empty."""
+def survey(movie: Movie, index: list[int], request: Request) -> tuple[Timeline, Jumps]:
+    """What every fit of the frames at `index` starts from. They are at least two, and none is empty."""
     timeline = build_timeline(movie.frames, movie.times, index, request.threads)
-    cells = timeline.cells
-    request.on_stage("neighbours", {"cells": len(cells)})
-    motion = Motion(
-        timeline, find_jumps(timeline, movie.priors, movie.jumps, request.threads), request.threads
-    )
-    request.on_stage("jumps", {"jumps": int(motion.jumps.jumped.sum())})
+    request.on_stage("neighbours", {"cells": len(timeline)})
+    jumps = find_jumps(timeline, movie.priors, movie.jumps, request.threads)
+    request.on_stage("jumps", {"jumps": int(jumps.jumped.sum())})
+    return timeline, jumps
 
+
+def fit_stretch(movie: Movie, timeline: Timeline, jumps: Jumps, request: Request) -> Stretch:
+    cells, motion = timeline.cells, Motion(timeline, jumps, request.threads)
     cues = _cues_and_events(timeline, motion, request.without)
     opening, shared = list(cues.values()), None
     if movie.overlaps:
-        steps = zip(pairwise(index), motion.jumps.jumped, strict=True)
+        steps = zip(pairwise(cells.index), jumps.jumped, strict=True)
         known = [None if b > a + 1 or jumped else movie.overlaps[a] for (a, b), jumped in steps]
         shared, cues["overlap"] = SharedPixels(cells, known), Overlap()
     if movie.embeddings:

@@ -9,7 +9,7 @@ from cellweave.engine.events.faults import Mender
 from cellweave.engine.fit import choose, in_callers_rows
 from cellweave.engine.links import Links, Match, among
 from cellweave.engine.modes.request import Request
-from cellweave.engine.modes.stretch import Movie, Stretch, fit_stretch
+from cellweave.engine.modes.stretch import Movie, Stretch, fit_stretch, survey
 from cellweave.engine.regression import describe
 
 # The model is never quite right, so its odds are raised to this power.
@@ -31,7 +31,8 @@ _POOLED = 3
 
 def link_stretch(movie: Movie, index: list[int], request: Request) -> Match:
     """Depends only on the frames at `index`: at least two, none of them empty."""
-    stretch = fit_stretch(movie, index, request)
+    timeline, jumps = survey(movie, index, request)
+    stretch = fit_stretch(movie, timeline, jumps, request)
     # A caller who gives the candidates has vouched for them.
     unrelated = _unrelated(stretch, request) if request.candidates is None else np.zeros(len(index) - 1, bool)
     ruined = np.append(False, unrelated) & np.append(unrelated, False)
@@ -42,17 +43,17 @@ def link_stretch(movie: Movie, index: list[int], request: Request) -> Match:
     if divisions == "auto":
         dividing = stretch.beliefs.division.sum() > 0.5
         halving = dividing and stretch.fission() >= _LEAST_FISSION
-        if dividing and (not halving or Buds(stretch.motion.timeline, links).are_common()):
-            stretch, halving = fit_stretch(movie._replace(divisions="none"), index, request), False
+        if dividing and (not halving or Buds(timeline, links).are_common()):
+            stretch, halving = fit_stretch(movie._replace(divisions="none"), timeline, jumps, request), False
             probability, links, gap = _decide(stretch, unrelated)
         divisions = "fission" if halving else "auto"
 
-    graph, cells, jumps = stretch.beliefs.graph, stretch.beliefs.graph.cells, stretch.motion.jumps
+    graph, cells = stretch.beliefs.graph, timeline.cells
     mender = Mender(stretch.cues["end"], stretch.cues.get("size"), links)
     links = mender.mend() if request.candidates is None and not unrelated.any() else links
     buds = {}
     if divisions in ("auto", "budding"):
-        found = Buds(stretch.motion.timeline, links)
+        found = Buds(timeline, links)
         divisions = "budding" if divisions == "budding" or found.are_common() else "none"
         if divisions == "budding":
             buds = {int(cells.row[bud]): int(cells.row[mother]) for bud, mother in found.mothers.items()}
@@ -64,7 +65,7 @@ def link_stretch(movie: Movie, index: list[int], request: Request) -> Match:
         weighed = Links.join([weighed.take(~among(weighed.pairs, links.pairs)), links])
     parameters = {
         "assignment_gap": gap,
-        "cell_gap": stretch.motion.timeline.unit,
+        "cell_gap": timeline.unit,
         "divisions": divisions,
         "jumps_after": np.compress(jumps.jumped, index).tolist(),
         "cues": describe({name: cue for name, cue in stretch.cues.items() if name != "constraints"}),
@@ -107,7 +108,8 @@ def _unrelated(stretch: Stretch, request: Request) -> np.ndarray:
     turned[:, -2:] *= -1
     frames = Cells(source.points - source.points.mean(axis=0), source.size), Cells(turned, target.size)
     decoy = Movie(frames, np.arange(2.0), jumps=False)
-    chance = fit_stretch(decoy, [0, 1], Request(threads=request.threads)).evidence()[0] / counts[pair]
+    plain = Request(threads=request.threads)
+    chance = fit_stretch(decoy, *survey(decoy, [0, 1], plain), plain).evidence()[0] / counts[pair]
     # Two fits to chance differ by about 1.2 / sqrt(cells). Among related pairs, one gets the benefit of that.
     margin = (0.1 + 3 / np.sqrt(pooled + 1)) * doubtful.mean()
     return doubtful & (evidence < np.maximum(chance + margin, least))

@@ -1,11 +1,15 @@
 """The kernels behind the motion cue, each against a slow and obvious twin."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 from cellweave.engine import Beliefs, Cells, Graph
+from cellweave.engine.cues.daughters import Daughters
 from cellweave.engine.cues.flow import MEAN, SLOPE, neighbour_weights, read_flow
 from cellweave.engine.cues.motion import Motion
+from cellweave.engine.cues.trait import Trait
 from cellweave.engine.memory import foresee, remember
 from cellweave.engine.propose.stage_jumps import find_jumps
 from cellweave.engine.timeline import build_timeline
@@ -106,3 +110,17 @@ def test_arrivals_are_described_averaged_and_paired_with_their_cells_links(timel
     slow = [(k, out) for k, at in enumerate(cell) for out in np.flatnonzero(graph.source == at)]
     assert list(zip(arrival, onward, strict=True)) == slow and (velocity == offset[onward]).all()
     np.testing.assert_allclose(wider, -0.7 * graph.measures["log_time"][onward], atol=1e-6)
+
+
+def test_daughters_are_measured_by_their_centre_of_mass_and_their_distance(timeline, beliefs):
+    first, rng = np.arange(0, 160, 2, dtype=np.int32), np.random.default_rng(2)
+    graph = replace(beliefs.graph, first=first, second=first + 1)
+    graph.measures["log_time"] = np.full(160, np.log(2), np.float32)
+    size = Trait("size", rng.normal(size=(120, 1)).astype(np.float32), 1.0, 1.0, 1.0)
+    motion = Motion(timeline, find_jumps(timeline, None, False, 1), 1)
+    midpoint, separation, _ = Daughters(motion, size, 0.0)._measure(graph)
+    for k, links in enumerate(np.arange(160).reshape(80, 2)):
+        steps, masses = graph.measures["offset"][links], np.exp(size.values[graph.target[links], 0])
+        np.testing.assert_allclose(midpoint[k], np.average(steps, 0, masses), atol=1e-5)
+        apart = 2 * np.linalg.norm(steps[0] - steps[1])
+        np.testing.assert_allclose(separation[k], np.log(np.hypot(apart, 0.15)), atol=1e-5)

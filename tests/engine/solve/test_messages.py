@@ -48,14 +48,15 @@ def test_cells_that_could_swap_get_their_exact_odds(level, lead):
     np.testing.assert_allclose(propagate(candidates, rounds=50).link, slow_marginals(candidates), atol=0.02)
 
 
-@pytest.mark.parametrize("weight", [0.3, 0.9])
-def test_triplets_tell_a_doubtful_cell_what_its_sure_neighbours_did(weight):
-    """Cell 0 has two equal candidates. Its six neighbours each have one, with an offset of its own."""
-    offset = np.random.default_rng(0).normal(0, 0.3, (8, 2)).astype(np.float32)
-    candidates = Candidates.of([0, 0, 1, 2, 3, 4, 5, 6], np.arange(8), np.full(8, 20.0))
+@pytest.mark.parametrize(("weight", "choices", "dimensions"), [(0.3, 2, 2), (0.9, 2, 2), (0.5, 20, 3)])
+def test_triplets_tell_a_doubtful_cell_what_its_sure_neighbours_did(weight, choices, dimensions):
+    """Cell 0 has equal candidates. Its six neighbours each have one, with an offset of its own."""
+    links = choices + 6
+    offset = np.random.default_rng(0).normal(0, 0.3, (links, dimensions)).astype(np.float32)
+    candidates = Candidates.of([0] * choices + [1, 2, 3, 4, 5, 6], np.arange(links), np.full(links, 20.0))
     neighbours = np.tile(np.arange(1, 7, dtype=np.int32), (7, 1))
     found = propagate(candidates, triplets=Triplets(neighbours, offset, 0.2, 0.5, weight), rounds=50)
-    errors = ((offset[:2, None] - offset[2:]) ** 2).sum(axis=2)
+    errors = ((offset[:choices, None] - offset[choices:]) ** 2).sum(axis=2)
     sides = (0.02 + 0.98 / (1 + errors / 0.2) ** 2) / 0.5
     support = (1 - weight + weight * sides[:, :3] * sides[:, 3:]).prod(axis=1)
-    np.testing.assert_allclose(found.link[:2], support / support.sum(), atol=0.015)
+    np.testing.assert_allclose(found.link[:choices], support / support.sum(), atol=0.015)
