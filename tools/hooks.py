@@ -1,4 +1,4 @@
-"""MkDocs hooks: bring in the pages that lie outside docs/, and write the commands' reference."""
+"""MkDocs hooks: bring in the pages that lie outside docs/, and list the commands and known columns."""
 
 import argparse
 import os
@@ -11,6 +11,7 @@ from mkdocs.config.defaults import MkDocsConfig
 from mkdocs.structure.files import File, Files
 
 from cellweave.cli import build_parser
+from cellweave.io.tables import dialects
 
 _ROOT = Path(__file__).parents[1]
 _OUTSIDE = {"README.md": "index.md"} | {name: name for name in ("CHANGELOG.md", "CONTRIBUTING.md", "LICENSE")}
@@ -26,7 +27,19 @@ def on_files(files: Files, config: MkDocsConfig) -> Files:
 def on_page_markdown(markdown: str, **_: Any) -> str:
     # In the repository those pages lie one folder further up than in the site.
     markdown = re.sub(r"\]\(\.\./((?:\.\./)*(?:CHANGELOG|CONTRIBUTING)\.md)", r"](\1", markdown)
-    return re.sub("<!-- commands -->", lambda _: _commands(), markdown)
+    lists = {"commands": _commands, "columns": _columns}
+    return re.sub("<!-- (commands|columns) -->", lambda found: lists[found[1]](), markdown)
+
+
+def _columns() -> str:
+    def line(title: str, names: list[str]) -> str:
+        return f"- {title}: {', '.join(f'`{name}`' for name in dict.fromkeys(names) if name)}\n"
+
+    roles = {"x": [name for own in dialects.DIALECTS for name in own.axis("x")]}
+    for role, names in dialects.SHARED.items():
+        roles[role] = " ".join([names, *(getattr(own, role, "") for own in dialects.DIALECTS)]).split()
+    roles["a position or well"] = f"{dialects.POSITIONS} {dialects.FIELDS}".split()
+    return "".join(line(f"For {role}", names) for role, names in roles.items())
 
 
 def _commands() -> str:
