@@ -7,6 +7,7 @@ from bench import embedding_cases as cases
 from bench.data import if_present
 from bench.harness import Rows, warm_time
 from bench.library_descriptors import describe_with_libraries
+from bench.nucleus_cases import real_nuclei
 from bench.scores import count_errors
 from cellweave import link_timelapse
 from cellweave.evaluation.culture import simulate_timelapse
@@ -53,7 +54,7 @@ def errors() -> Rows:
 def speed() -> Rows:
     from cellweave.models.resnet import ResNet
 
-    mask, image = cases.real_nuclei()
+    mask, image = real_nuclei()
     regions = measure(mask)
     loops = {
         "A plain loop over mahotas, pyefd and scikit-image, 255 grey levels": lambda: describe_with_libraries(

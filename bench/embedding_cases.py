@@ -1,11 +1,5 @@
 """Cases with images for the embedding benchmarks. Each is (link function, masks, images, true links)."""
 
-from importlib.metadata import distribution
-from pathlib import Path
-
-import numpy as np
-import tifffile
-
 from bench.lineage_cases import real_timelapse
 from bench.section_cases import ultraplex_case
 from cellweave import link_sections, link_timelapse
@@ -36,9 +30,3 @@ def real(name: str) -> tuple:
         return link_timelapse, masks, None, truth
     case = ultraplex_case(name)
     return link_sections, case.masks(), None, case.truth
-
-
-def real_nuclei() -> list[np.ndarray]:
-    """The mask and the image that the stardist wheel holds."""
-    folder = Path(str(distribution("stardist").locate_file("stardist/data/images")))
-    return [tifffile.imread(folder / f"{kind}2d.tif") for kind in ("mask", "img")]

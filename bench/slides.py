@@ -1,4 +1,4 @@
-"""From raw slides to one table, the segmenter's accuracy, and drift in 3D."""
+"""From raw slides to one table, and drift in 3D."""
 
 import contextlib
 import io
@@ -8,7 +8,6 @@ import sys
 import time
 from collections.abc import Iterator
 from importlib import import_module
-from importlib.metadata import distribution
 from pathlib import Path
 from typing import Any
 
@@ -20,31 +19,10 @@ from scipy.spatial import KDTree
 
 from bench.harness import Rows, in_fresh_process, peak_memory, scratch
 from bench.slide_cases import Rounds, drifting_volumes, simulate_rounds
-from cellweave import Transform, register, segment
+from cellweave import Transform, register
 from cellweave.cli import main
-from cellweave.evaluation.culture import simulate_timelapse
-from cellweave.evaluation.render import render
 from cellweave.io.images.sequence import open_images
 from cellweave.pipeline.warps.windows import Channel
-
-
-def f1_at_half(found: np.ndarray, truth: np.ndarray) -> float:
-    shared = pd.crosstab(truth.ravel(), found.ravel()).to_numpy()
-    overlap = (shared / (shared.sum(axis=0) + shared.sum(axis=1)[:, None] - shared))[1:, 1:]
-    return 2 * (overlap > 0.5).sum() / sum(overlap.shape)
-
-
-def segmentation(folder: Path | None = None) -> Rows:
-    folder = folder or Path(str(distribution("stardist").locate_file("stardist/data/images")))
-    cases = {
-        f"StarDist, {n}D": [tifffile.imread(folder / f"{kind}{n}d.tif") for kind in ("mask", "img")]
-        for n in (2, 3)
-    }
-    for count, n in (200, 2), (40, 3):
-        cases[f"Simulated, {n}D"] = [own[0] for own in render(simulate_timelapse(count, 1, dimensions=n))[:2]]
-    for name, (truth, image) in cases.items():
-        (found,) = segment([image], method="nuclei").masks
-        yield {"Image": name, "Nuclei": len(np.unique(truth)) - 1, "F1": f1_at_half(found, truth)}
 
 
 def drift() -> Rows:

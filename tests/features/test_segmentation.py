@@ -3,8 +3,11 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import tifffile
+from scipy import ndimage
 from scipy.spatial import cKDTree
+from skimage.draw import ellipse
 
+from bench.nucleus_cases import matches, speckled
 from cellweave.cli import main
 from cellweave.errors import InputError, MissingExtraError
 from cellweave.evaluation.culture import simulate_timelapse
@@ -40,7 +43,54 @@ def test_touching_nuclei_are_found(culture, kind):
         "uneven light": image + np.linspace(0, 400, image.shape[1]),
     }[kind]
     (mask,) = segment([image], method="nuclei").masks
-    assert found_share(mask, points) > 0.85
+    assert found_share(mask, points) > 0.95
+
+
+def ellipses(*extra):
+    """Sixteen lone nuclei, and more from (y, x, radius, radius, angle)."""
+    mask = np.zeros((240, 340), np.uint8)
+    lone = [(30 + 60 * (k // 4), 30 + 60 * (k % 4), 12, 16, k) for k in range(16)]
+    for label, (*shape, angle) in enumerate([*lone, *extra], 1):
+        mask[ellipse(*shape, rotation=angle)] = label
+    return mask
+
+
+def photograph(light, noise=2):
+    return np.random.default_rng(0).normal(20 + ndimage.gaussian_filter(light * 1.0, 1), noise)
+
+
+@pytest.mark.parametrize("contrast", [3, 4])
+def test_speckled_nuclei_are_found_whole(contrast, tmp_path, capsys):
+    truth = ellipses()
+    tifffile.imwrite(tmp_path / "mouse.tif", photograph(speckled(truth, 100.0 * (truth > 0), contrast)))
+    assert (
+        main(["segment", str(tmp_path / "mouse.tif"), "--method", "nuclei", "-o", str(tmp_path / "m")]) == 0
+    )
+    found = open_masks(tmp_path / "m")[0]
+    assert len(matches(found, truth)) == found.max() == 16
+    assert np.count_nonzero(found) == pytest.approx(np.count_nonzero(truth), rel=0.1)
+    assert "speckles" in capsys.readouterr().out
+
+
+def test_small_nuclei_in_a_glowing_tissue_are_no_speckles():
+    y, x = np.indices((300, 300))
+    tissue = np.abs(y - 150 - 80 * np.sin(x / 30)) < 45
+    points = np.argwhere(ndimage.binary_erosion(tissue, iterations=5) & (y % 14 == 0) & (x % 14 == 0))
+    near = cKDTree(points).query(np.dstack([y, x]))[0]
+    image = photograph(15 * tissue + 200 * np.exp(-(near**2) / 12))
+    assert found_share(segment_nuclei(image[..., None]), points) > 0.85
+
+
+def test_two_nuclei_with_no_neck_are_parted_and_a_large_one_is_not():
+    truth = ellipses((50, 280, 19, 11, 0.45), (50, 296, 19, 11, -0.45), (170, 290, 30, 17, 1))
+    found = segment_nuclei(photograph(100 * (truth > 0))[..., None])
+    assert len(matches(found, truth)) == found.max() == 19
+
+
+def test_a_nucleus_at_the_limit_of_detection_is_found_whole():
+    truth = ellipses((120, 290, 12, 16, 0))
+    found = segment_nuclei(photograph(np.where(truth == 17, 70, 1000 * (truth > 0)), 20)[..., None])
+    assert np.mean(found[truth == 17] == found[120, 290]) > 0.7 and found[120, 290]
 
 
 @pytest.mark.parametrize("shape", [(1, 1, 1), (200, 200, 1), (3, 50, 50, 2)])

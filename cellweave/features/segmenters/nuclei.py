@@ -6,12 +6,14 @@ from typing import NamedTuple
 import numpy as np
 from scipy import ndimage
 from skimage import filters
-from skimage.measure import label, regionprops
+from skimage.measure import label
 
 from cellweave.features.measure import measure
 from cellweave.features.pixels import finite
 from cellweave.features.runs import relabel
 from cellweave.features.segmenters.basins import depth, watershed
+from cellweave.features.segmenters.ellipses import part_pairs
+from cellweave.features.segmenters.plausibility import compact_share
 from cellweave.transforms.filters import blur
 
 _NOISE_FLOOR = 5.0  # standard deviations of the smoothed background
@@ -21,7 +23,12 @@ _EDGE = 0.45  # a nucleus ends where it falls to this share of its own brightnes
 _NECK = 0.03  # in radii: how much narrower than both halves a neck must be to part them
 _DIMMING = 0.3  # in radii: the narrowing that counts as much as a fall in brightness by a factor e
 _FAINTEST = 0.08  # of a typical nucleus's brightness
+_DIM_EDGE = 0.8  # of the least brightness, which only a nucleus's peak must pass
 _SMALLEST = 0.4  # in radii
+_NEAR = 0.6  # in radii: how far from a pixel the brightness of its nucleus is looked for
+_SPECKLE = 0.33  # in radii: what is bright and has a smaller radius than this is a speckle
+_SPECKLED = 1.4  # a nucleus's peak over its body; plain ones stay under this
+_WINDOW = 9  # in diameters: the width over which the background is taken
 _MOST_BLOBS = 200
 _SAMPLE = 1 << 18  # pixels that a statistic of the whole frame is taken from
 
@@ -33,6 +40,7 @@ class NucleusModel(NamedTuple):
     floor: float  # the least brightness above the background
     sign: int  # -1 for nuclei that are darker than the background
     step: np.ndarray  # a pixel's length along each axis, against that along x
+    ceiling: float = np.inf  # speckles are cut down to this many times the body round them
 
 
 def segment_nuclei(
@@ -59,26 +67,43 @@ def fit_nuclei(
     if not obvious.any():
         return NucleusModel(0.0, floor, sign, step)
     radius = diameter / 2 if diameter else _typical_radius(obvious)
-    return NucleusModel(radius, max(floor, faintest * float(np.median(signal[obvious]))), sign, step)
+    ceiling = np.inf
+    if _peak_over_body(signal, obvious, radius / step) > _SPECKLED:
+        # The blobs may have been the speckles themselves, so the size is fitted again without them.
+        wider = radius
+        for _ in range(3):
+            whole = _foreground(body := _body(signal, 1.4 * wider / step), floor)
+            wider = radius if diameter else max(_typical_radius(whole), radius)
+        # Small nuclei in a glowing tissue look the same, but for the tissue's outline.
+        if wider < 1.2 * radius or compact_share(measure(label(whole))) > 0.5:
+            signal, obvious, radius = body, whole, wider
+        # The ceiling comes down gradually, so that masks do not flicker from frame to frame.
+        if (excess := _peak_over_body(sign * (smooth - middle), obvious, radius / step) - _SPECKLED) > 0:
+            ceiling = 1 + 0.05 / excess
+    return NucleusModel(radius, max(floor, faintest * float(np.median(signal[obvious]))), sign, step, ceiling)
 
 
 def label_nuclei(image: np.ndarray, model: NucleusModel) -> np.ndarray:
     """Labels from 1, for a frame or a tile with its channels last."""
-    labels, (radius, floor, sign, step) = np.zeros(image.shape[:-1], np.int32), model
+    labels, (radius, floor, sign, step, ceiling) = np.zeros(image.shape[:-1], np.int32), model
     if not radius:
         return labels
     smooth = blur(_grey(image), np.hypot(_GRAIN, radius / 15) / step)
     smooth *= sign
     smooth -= _background(smooth, radius)
-    if not (lit := smooth > floor).any():
+    if not (lit := smooth > _DIM_EDGE * floor).any():
         return labels
-    around, brightest = blur(smooth, 0.5 * radius / step), _maximum(smooth, 0.6 * radius / step)
+    if ceiling < np.inf:
+        np.minimum(smooth, ceiling * _body(smooth, radius / step).clip(0), out=smooth)
+    around, brightest = blur(smooth, 0.5 * radius / step), _maximum(smooth, _NEAR * radius / step)
     inside = _fill_holes(lit & (smooth + _SHARPENING * (smooth - around) > _EDGE * brightest), radius)
     height = blur(depth(inside, step), 0.15 * radius / step)
     height += _DIMMING * radius * np.log(np.maximum(around, floor + 1e-20))
     index, basin = watershed(height, inside, _NECK * radius)
+    if inside.ndim == 2:
+        basin = part_pairs(*np.divmod(index, inside.shape[1]), basin, radius / np.sqrt(step[0]))
     # A nucleus is the brightest thing near its own centre; the glow round one nowhere is.
-    kept = np.bincount(basin, smooth.ravel()[index] > 0.8 * brightest.ravel()[index]) > 0
+    kept = np.bincount(basin, smooth.ravel()[index] > np.maximum(0.8 * brightest.ravel()[index], floor)) > 0
     kept &= np.bincount(basin) > np.pi * np.prod(np.minimum(_SMALLEST * radius / step, inside.shape))
     labels.ravel()[index] = (np.cumsum(kept) * kept)[basin]
     return labels
@@ -105,6 +130,21 @@ def _maximum(image: np.ndarray, reach: np.ndarray) -> np.ndarray:
     return image
 
 
+def _body(image: np.ndarray, radius: np.ndarray, beyond: float = 0.0) -> np.ndarray:
+    """The image without speckles, by an opening in each plane; then its maximum within `beyond` radii."""
+    reach = _SPECKLE * radius * (np.arange(image.ndim) >= image.ndim - 2)
+    return _maximum(-_maximum(-image, reach), np.rint(reach) + beyond * radius)
+
+
+def _peak_over_body(signal: np.ndarray, inside: np.ndarray, radius: np.ndarray) -> float:
+    """The median over the pixels of nuclei, on a grid that is just fine enough to show a speckle."""
+    stride = max(int(radius[-1] / 4), 1)
+    signal, inside = signal[..., ::stride, ::stride], inside[..., ::stride, ::stride]
+    radius = np.append(radius[:-2], radius[-2:] / stride)
+    peak, body = _maximum(signal, _NEAR * radius)[inside], _body(signal, radius, _NEAR)[inside]
+    return float(np.median(peak / np.maximum(body, 0.01 * peak))) if len(peak) else 1.0
+
+
 def _smoothed_noise(grey: np.ndarray, sigma: np.ndarray) -> float:
     """White noise's standard deviation after smoothing, from differences of neighbouring pixels."""
     squares = np.diff(grey[..., ::4, :], prepend=grey[..., ::4, :1]).astype(float) ** 2
@@ -122,19 +162,31 @@ def _foreground(smooth: np.ndarray, floor: float) -> np.ndarray:
 def _typical_radius(inside: np.ndarray) -> float:
     """The median over blobs, weighted by their width, of the largest disc that fits. 0 if all are specks."""
     planes = inside.reshape(-1, *inside.shape[-2:])
-    blobs = regionprops(label(planes[planes.sum((1, 2)).argmax()]))
-    blobs = [blob for blob in blobs if min(side.stop - side.start for side in blob.slice) > 2]
-    filled = (np.pad(blob.image_filled, 1) for blob in blobs[:: len(blobs) // _MOST_BLOBS + 1])
-    radii = np.array([ndimage.distance_transform_edt(blob).max() for blob in filled])
+    blobs = label(planes[planes.sum((1, 2)).argmax()])
+    boxes = list(enumerate(ndimage.find_objects(blobs), 1))
+    boxes = [(own, box) for own, box in boxes if min(side.stop - side.start for side in box) > 2]
+    radii = np.array([_widest(blobs[box] == own) for own, box in boxes[:: len(boxes) // _MOST_BLOBS + 1]])
     radii = radii[radii >= 2]
     return float(np.quantile(radii, 0.5, weights=radii, method="inverted_cdf")) if len(radii) else 0.0
+
+
+def _widest(blob: np.ndarray) -> float:
+    """The radius of the largest disc that fits once the holes are filled."""
+    gaps = np.ones(np.add(blob.shape, 2), bool)
+    gaps[1:-1, 1:-1] = ~blob
+    return ndimage.distance_transform_edt(ndimage.label(gaps, np.ones((3, 3)))[0] != 1).max()
 
 
 def _background(smooth: np.ndarray, radius: float) -> np.ndarray:
     """A low percentile over a window many nuclei wide, worked out on a coarse grid in each plane."""
     stride = max(int(2 * radius), 1)
-    level = ndimage.percentile_filter(smooth[..., ::stride, ::stride], 15, 9, axes=(-2, -1))
-    level = ndimage.gaussian_filter(level, 1.5, axes=(-2, -1))
+    coarse = smooth[..., ::stride, ::stride]
+    level = np.zeros_like(coarse)
+    # On a slope the percentile lies too low, by about the same everywhere, which the next round takes away.
+    # A frame that one window covers shows no slope.
+    for _ in range(2 if max(coarse.shape[-2:]) > _WINDOW else 1):
+        low = ndimage.percentile_filter(coarse - level, 15, _WINDOW, axes=(-2, -1))
+        level += ndimage.gaussian_filter(low, 1.5, axes=(-2, -1))
     for axis in (-1, -2):
         before, rest = np.divmod(np.arange(smooth.shape[axis]), stride)
         share = (rest / stride).astype(np.float32).reshape(-1, *[1] * (-1 - axis))

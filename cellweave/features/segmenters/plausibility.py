@@ -18,12 +18,17 @@ def is_compact(regions: Regions) -> np.ndarray:
     return (regions.area > _FILLED ** (ndim - 1) * ellipse) & (axes[:, -1] < _LONGEST * axes[:, -2])
 
 
+def compact_share(regions: Regions) -> float:
+    """The share of the objects' area that lies in compact ones."""
+    return float(regions.area[is_compact(regions)].sum() / max(regions.area.sum(), 1))
+
+
 def objection(labels: np.ndarray, pixel_size: float | None) -> str:
     """Why these are not nuclei, or an empty string. `pixel_size` is in micrometres."""
     regions = measure(labels)
     if not len(regions.label):
         return ""
-    share = np.average(is_compact(regions), weights=regions.area)
+    share = compact_share(regions)
     # Among a few objects, one clump must not decide.
     if share < _LEAST_COMPACT * (1 - 1 / np.sqrt(len(regions.label))):
         return f"{1 - share:.0%} of what was found is ragged or drawn out"

@@ -27,10 +27,11 @@ from cellweave.pipeline.work.progress import progress_bar
 from cellweave.types import ImageInput
 
 _MOST_PANELS = 9
-_FAINTEST_STAINED = 0.25  # of a typical nucleus; cytoplasm takes up some haematoxylin too
+_FAINTEST_STAINED = 0.35  # of a typical nucleus; cytoplasm takes up some haematoxylin too
 _MARGIN = 6  # in radii
 _CELLPOSE_RADIUS = 30.0  # in pixels; that of a large cell at the scale that it was trained on
 _NUCLEI = "the weight-free nucleus segmenter"
+_SPECKLES = "Bright spots were taken for speckles inside nuclei. If they are the nuclei, give --diameter."
 
 
 class Segmentation(NamedTuple):
@@ -205,7 +206,6 @@ class Segmenter:
         if stains:
             chosen, note = [0, 1, 2], f"Nuclei: haematoxylin, parted from {stains.other} in brightfield."
         notes = [note, *(stains.doubts if stains else ())]
-        self.notes += [own for own in notes if own and own not in self.notes]
         span = slice(min(chosen), max(chosen) + 1)
 
         def signal(pixels: np.ndarray) -> np.ndarray:
@@ -223,6 +223,8 @@ class Segmenter:
                 **({"faintest": _FAINTEST_STAINED} if stains else {}),
             )
             radius, label = model.radius, partial(label_nuclei, model=model)
+            notes += [_SPECKLES] * (model.ceiling < 1.2 and not self._diameter)
+        self.notes += [own for own in notes if own and own not in self.notes]
         sample = samples[0][..., span]
         found = label(signal(sample))
         size = calibration.x if calibration.unit else None
