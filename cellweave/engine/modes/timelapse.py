@@ -4,6 +4,7 @@ import numpy as np
 
 from cellweave.engine.arrays import Floats
 from cellweave.engine.cells import Cells
+from cellweave.engine.events.broods import Broods
 from cellweave.engine.events.buds import Buds
 from cellweave.engine.events.faults import Mender
 from cellweave.engine.fit import choose, in_callers_rows
@@ -51,6 +52,8 @@ def link_stretch(movie: Movie, index: list[int], request: Request) -> Match:
     graph, cells = stretch.beliefs.graph, timeline.cells
     mender = Mender(stretch.cues["end"], stretch.cues.get("size"), links)
     links = mender.mend() if request.candidates is None and not unrelated.any() else links
+    if divisions == "fission" and request.candidates is None:
+        links = Broods(stretch.cues["start"], links, mender.faults).adopt()
     buds = {}
     if divisions in ("auto", "budding"):
         found = Buds(timeline, links)
