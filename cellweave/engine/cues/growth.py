@@ -12,7 +12,7 @@ from cellweave.engine.graph import Beliefs, Graph, Scores
 from cellweave.engine.timeline import Timeline
 
 # The priors of what else a trait's forecast follows. A bud, which is small, grows far faster than others.
-_HISTORY = {"trend": 0.5, "local": 0.0, "change": 0.0, "small": 0.0}
+_HISTORY = {"trend": 0.5, "local": 0.0, "change": 0.0, "small": 0.0, "usual": 0.0}
 
 
 class GrowingTrait(Trait):
@@ -27,6 +27,8 @@ class GrowingTrait(Trait):
         super().__init__(name, values, spread, 0.9, spread / 2, weight, _HISTORY)
         self._timeline, self._leads = timeline, name == "size"
         self.features["small"] = np.minimum(values + spread, 0) * self._leads
+        # In an embryo the usual size falls from frame to frame.
+        self.features["usual"] = timeline.among_others(values) / (timeline.among_others(np.ones_like(values)) + 1)
         if values.shape[1] == 1:
             # Sizes may be of two kinds, such as buds and mothers. Chance must know, or any two buds are kin.
             seen = _smoothed_density(values[:, 0], spread / 2)

@@ -15,6 +15,7 @@ from cellweave.engine.cues.embedding import Embedding, Embeddings
 from cellweave.engine.cues.growth import relative_size, traits_of
 from cellweave.engine.cues.motion import Motion
 from cellweave.engine.cues.overlap import Overlap
+from cellweave.engine.cues.spindle import Spindle
 from cellweave.engine.cues.trait import Trait
 from cellweave.engine.cues.triplet import Triplet
 from cellweave.engine.events.fates import Division, End, Start
@@ -134,6 +135,7 @@ def _cues_and_events(timeline: Timeline, motion: Motion, without: Collection[str
     return cues | {
         "motion": motion,
         "daughters": Daughters(motion, cues.get("size"), length),
+        "spindle": Spindle(timeline),
         "triplet": Triplet(timeline.neighbours, motion),
         "start": Start(motion, looks),
         "end": End(motion, looks, cues.get("size")),

@@ -1,0 +1,90 @@
+"""Spindle: in an embryo or a tissue, cells tend to divide along a common axis, or as their neighbours do."""
+
+import math
+
+import numpy as np
+
+from cellweave._runtime import kernel
+from cellweave.engine.arrays import Floats, Indices, sample, squared_length
+from cellweave.engine.graph import Beliefs, Graph, Scores
+from cellweave.engine.regression import SAMPLE
+from cellweave.engine.timeline import Timeline
+from cellweave.engine.vectors import Axes, add, cross, dot, load, load_matrix, solve, subtract, times, unit
+
+# The weights of a neighbour's division that are tried, where the common axis has 1.
+_LOCAL = (0.0, 0.25, 0.5)
+# As if so many divisions had shown no common axis.
+_PRIOR = 10.0
+# The share of divisions that ignore both.
+_ANY_WAY = 0.05
+
+
+class Spindle:
+    """score = log(det(S)^(-1/2) (u @ S^-1 @ u)^(-d/2)), for the direction u between two daughters
+
+    That is an angular Gaussian density over a uniform one. S = common + local * d * the sum of u u^T over the
+    believed divisions of the mother's neighbours.
+    """
+
+    def __init__(self, timeline: Timeline) -> None:
+        self._timeline, dimensions = timeline, timeline.dimensions
+        self.local, self._common = 0.0, np.eye(dimensions)
+        self._own = np.zeros((len(timeline), dimensions, dimensions), np.float32)
+
+    def fit(self, graph: Graph, beliefs: Beliefs) -> None:
+        likely, dimensions = (beliefs.division > 0.2).nonzero()[0], len(self._common)
+        first, second, weight = graph.first[likely], graph.second[likely], beliefs.division[likely] ** 2
+        apart = graph.measures["offset"][first] - graph.measures["offset"][second] + 1e-6
+        squares = apart[:, :, None] * apart[:, None] * (dimensions * weight)[:, None, None]
+        self._own[:] = 0
+        np.add.at(self._own, graph.source[first], squares / squared_length(apart)[:, None, None])
+        for _ in range(2):  # Tyler's estimate of the scatter of directions
+            stretched = np.einsum("ni,ni->n", apart @ np.linalg.inv(self._common), apart)
+            common = (squares / stretched[:, None, None]).sum(axis=0) + _PRIOR * np.eye(dimensions)
+            self._common = common * (dimensions / common.trace())
+        few = sample(len(likely), SAMPLE // 4)
+        halves = first[few].copy(), second[few].copy()
+        self.local = max(_LOCAL, key=lambda w: self._log_ratio(graph, *halves, w) @ weight[few] - 2 * w)
+
+    def score(self, graph: Graph) -> Scores:
+        if not self._own.any():
+            return Scores()
+        return Scores(division=self._log_ratio(graph, graph.first, graph.second, self.local))
+
+    def _log_ratio(self, graph: Graph, first: Indices, second: Indices, local: float) -> Floats:
+        ratio, timeline = np.empty(len(first), np.float32), self._timeline
+        links = graph.source, graph.measures["offset"]
+        scatter = self._common[None], local, self._own, timeline.neighbours
+        _angular_density(first, second, *links, *scatter, timeline.trees.trees.axes, ratio)
+        return np.log(_ANY_WAY + (1 - _ANY_WAY) * ratio)
+
+
+@kernel
+def _angular_density(
+    first: Indices,
+    second: Indices,
+    source: Indices,
+    offset: Floats,
+    common: Floats,
+    local: float,
+    own: Floats,
+    neighbours: Indices,
+    axes: Axes,
+    out: Floats,
+) -> None:
+    """out = (det(S) (u @ S^-1 @ u)^d)^(-1/2), where u points from each `second` link's offset to the `first`'s.
+
+    S = `common`, (1, d, d), + `local` * the sum of `own`, (n, d, d), over the mother's `neighbours`, (n, k).
+    """
+    mother, (y, x, z) = -1, load_matrix(common, 0, axes)
+    for k in range(len(first)):
+        if source[first[k]] != mother:
+            mother, (y, x, z) = source[first[k]], load_matrix(common, 0, axes)
+            for other in neighbours[mother, : neighbours.shape[1] * (local > 0)]:
+                rows, weight = load_matrix(own, max(other, 0), axes), local * (other >= 0)
+                y, x = add(y, times(rows[0], weight, axes)), add(x, times(rows[1], weight, axes))
+                z = add(z, times(rows[2], weight, axes))
+        scatter = y, x, z if len(axes) == 3 else (0.0, 0.0, 1.0)
+        way = unit(subtract(load(offset, first[k], axes), load(offset, second[k], axes)), axes)
+        form = dot(way, solve(scatter, way, axes), axes)
+        out[k] = 1 / math.sqrt(dot(y, cross(x, scatter[2]), (0, 1, 2)) * form ** len(axes)) if form > 0 else 1
