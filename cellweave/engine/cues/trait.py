@@ -66,10 +66,7 @@ class Trait:
         self.student.fit(self._terms, graph.source, self._targets(graph), beliefs.move, self._wider(graph))
 
     def score(self, graph: Graph) -> Scores:
-        density = self.student.log_density(
-            self._terms, graph.source, self._targets(graph), self._wider(graph)
-        )
-        return Scores(move=self.against_chance(density - self.chance.take(graph.target)))
+        return Scores(move=self.against_chance(self._log_density(graph) - self.chance.take(graph.target)))
 
     def misfit(self, graph: Graph) -> Floats:
         """Each link's squared error, in variances."""
@@ -78,6 +75,9 @@ class Trait:
 
     def against_chance(self, log_ratio: Floats) -> Floats:
         return self.weight * np.log(np.exp(log_ratio) + self.outliers * np.exp(FLATNESS * log_ratio) + 1e-30)
+
+    def _log_density(self, graph: Graph) -> Floats:
+        return self.student.log_density(self._terms, graph.source, self._targets(graph), self._wider(graph))
 
     def _wider(self, graph: Graph) -> Floats:
         """What to add to each link's log variance; nothing, if empty."""

@@ -3,7 +3,7 @@
 import numpy as np
 
 from cellweave.engine.arrays import Floats
-from cellweave.engine.cues.growth import GrowingTrait
+from cellweave.engine.cues.growth import Size
 from cellweave.engine.cues.motion import Motion
 from cellweave.engine.graph import Beliefs, Graph, Scores
 from cellweave.engine.memory import foresee, remember
@@ -55,7 +55,7 @@ class _Fate:
 
 
 class End(_Fate):
-    def __init__(self, motion: Motion, features: Features, size: GrowingTrait | None) -> None:
+    def __init__(self, motion: Motion, features: Features, size: Size | None) -> None:
         super().__init__(motion, features, {"one": -3.0, "outside": 0.5, "daughter": -1.5, "growth": 0.0}, -1)
         self._size = size
 
@@ -93,7 +93,7 @@ class Start(_Fate):
 
 
 class Division(_Fate):
-    def __init__(self, motion: Motion, features: Features, size: GrowingTrait | None) -> None:
+    def __init__(self, motion: Motion, features: Features, size: Size | None) -> None:
         prior = {"one": -2.5, "daughter": -3.5, "young": -1.0, "size": 0.5, "growth": 0.0}
         super().__init__(motion, features, prior, -1)
         self._size = size
