@@ -1,7 +1,7 @@
 """The kinds of input that the public calls take. Importing this does not load pandas."""
 
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, Union
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, TypedDict, Union
 
 import numpy as np
 
@@ -28,3 +28,16 @@ TableInput: TypeAlias = Union[PathLike, "pd.DataFrame"]
 
 CellInput: TypeAlias = Union[ImageInput, "pd.DataFrame", Sequence["pd.DataFrame"]]
 """Label images, outlines or tables of cells. An array of (n, 2) or (n, 3) is a frame's points."""
+
+
+class ExportOptions(TypedDict, total=False):
+    """The options of `reconstruct` that `Tracks.export` takes too."""
+
+    images: ImageInput | None
+    sheet: TableInput | None
+    markers: str | Sequence[str] | None
+    thickness: float | None
+    pixel_size: float | None
+    align: bool
+    branches: bool
+    rounds: bool

@@ -107,8 +107,7 @@ def test_a_public_name_is_in_the_reference_with_its_arguments_and_types(name):
             re.findall(r"^\**(\w[\w, ]*?)(?: :.*)?\n    ", inspect.getdoc(call), re.MULTILINE)
         )
         assert set(signature.parameters) <= set(described.split(", "))
-        named = [own for own in signature.parameters.values() if own.kind is not own.VAR_KEYWORD]
-        types = {signature.return_annotation, *(own.annotation for own in named)}
+        types = {signature.return_annotation, *(own.annotation for own in signature.parameters.values())}
         assert not types & {Any, "Any", signature.empty}
 
 

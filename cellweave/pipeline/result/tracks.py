@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, fields
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 import pandas as pd
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     import networkx
 
     from cellweave.pipeline.work.runner import Scheduler
-    from cellweave.types import ImageInput
+    from cellweave.types import ExportOptions, ImageInput
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -135,7 +135,7 @@ class Tracks(LinkedCells):
         masks: "ImageInput | None" = None,
         min_length: int = 1,
         progress: bool = False,
-        **options: object,
+        **options: "Unpack[ExportOptions]",
     ) -> list[str]:
         """Write the result for another program.
 
@@ -175,7 +175,7 @@ class Tracks(LinkedCells):
         # The writers' libraries are slow to load.
         from cellweave.pipeline.exports.formats import export
 
-        return export(self, format, Path(path), masks, min_length, progress, options)
+        return export(self, format, Path(path), masks, min_length, progress, dict(options))
 
     def to_networkx(self) -> "networkx.DiGraph":
         """The result as a graph.

@@ -6,13 +6,15 @@ Tracing memory slows the code that it watches, so the work is done once for time
 import json
 import time
 import tracemalloc
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack
+
+from numpy.typing import ArrayLike
 
 from cellweave._runtime import thread_count
-from cellweave.engine import Cells, match
+from cellweave.engine import Cells, Cue, Overlaps, match
 from cellweave.engine.links import Observer
 
 if TYPE_CHECKING:
@@ -68,7 +70,22 @@ class Profile:
         return "\n".join(lines)
 
 
-def profile_match(source: Cells, target: Cells, **options: Any) -> Profile:
+class MatchOptions(TypedDict, total=False):
+    """The keywords of `match`, less `on_stage`."""
+
+    prior: ArrayLike | None
+    forced: ArrayLike | None
+    forbidden: ArrayLike | None
+    divisions: bool
+    overlaps: Overlaps | None
+    cues: Sequence[str | Cue]
+    without: Collection[str]
+    candidates: ArrayLike | None
+    keep_candidates: bool
+    threads: int | None
+
+
+def profile_match(source: Cells, target: Cells, **options: Unpack[MatchOptions]) -> Profile:
     """Profile `match(source, target, **options)`, after one untimed call that loads the compiled code.
 
     Parameters
