@@ -24,7 +24,7 @@ from cellweave.engine.propose.alignment.seeds import Seeds
 from cellweave.engine.propose.alignment.state import Alignment
 from cellweave.evaluation.tissue import THICK, simulate_tissue
 from cellweave.features.packed.poses import PoseScorer
-from cellweave.pipeline.linking import mask_links, pairs
+from cellweave.pipeline.linking import mask_links, mask_tiles
 
 REAL = "given", "torn", "dirty", "cones", "cellreg"
 
@@ -107,7 +107,7 @@ def masks() -> Rows:
         "Cue: triplet": lambda: _without("triplet", mask_links),
         "The search for a pose": lambda: patch.object(PoseScorer, "search", lambda _: np.eye(2, 3)),
         "Fitting the borders": lambda: patch.object(mask_links, "_MOST_REFITS", 0),
-        "The masks": lambda: patch.object(pairs, "_MOST_PIXELS", 0),
+        "The masks": lambda: patch.object(mask_tiles, "link_masks", lambda *_: None),
     }
     slices = {
         f"Every {every}th{', turned' * posed}": neurite_slices(every, 125, posed)

@@ -66,7 +66,6 @@ def warnings(result: Result) -> list[str]:
     unsure = [pair for pair in pairs if pair.get("confidence", 1) < _AMBIGUOUS_BELOW]
     failed = [pair for pair in pairs if not pair.get("linked", True)]
     ambiguous = "The links from {} to {} are ambiguous: the cells fit in several ways, as on a lattice."
-    unmasked = "The masks from {} to {} are packed but too large to compare, so only centroids link them."
     rescaled, stretched = (
         [p for p in pairs if p.get("linked") and k in p] for k in ("magnification", "z_stretch")
     )
@@ -74,7 +73,6 @@ def warnings(result: Result) -> list[str]:
         (failed, "Could not link {} to {}."),
         (rescaled, "The magnification changes from {} to {}."),
         (stretched, "The scale of z changes from {} to {}."),
-        ([pair for pair in pairs if "masks_too_large" in pair], unmasked),
         (unsure, ambiguous),
     ):
         lines += [

@@ -23,8 +23,8 @@ _BLUR = 0.25  # in typical widths of a profile
 _MOST_REFITS = 6
 # A pose must beat chance by this many standard deviations. The best of a search is given more doubt.
 _CONVINCING, _CONVINCING_IF_SEARCHED = 8.0, 12.5
-# With more cells than this, the centroids' links are a better guide to the alignment than any one pose.
-_FEW_CELLS = 200
+# More of the centroids' links than this are a better guide to the alignment than any one pose.
+FEW_LINKS = 200
 # Sections that lie as they were given stay so, unless a warp raises their overlap by this factor.
 _WORTH_WARPING = 1.1
 
@@ -135,7 +135,7 @@ def _first_alignment(source: Footprints, target: Footprints, links: Match, packe
     scorer, pose = PoseScorer(source, target), np.eye(2, 3)
     surprise = as_given = scorer.surprise(pose)
     start, end = source.centroid[links.source], target.centroid[links.target]
-    if len(start) > _FEW_CELLS:
+    if len(start) > FEW_LINKS:
         return fit_transform(start, end, weights=links.probability)
     if len(start) > 2:
         pose = fit_affine(start, end, links.probability)

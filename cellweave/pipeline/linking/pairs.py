@@ -1,7 +1,6 @@
 """The work on one pair of sections. Threads, Dask workers and resumed runs all call `link_pair`."""
 
 import math
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -17,7 +16,6 @@ from cellweave.io.records import Record
 _PACKED = 0.55
 # The centroids have failed if fewer than this share of the smaller section's cells have a likely partner.
 _POORLY_LINKED = 0.25
-_MOST_PIXELS = 1 << 26
 
 
 def link_pair(
@@ -45,7 +43,9 @@ def link_pair(
     if masks is not None and found.parameters.get("confidence"):
         packed = min(_coverage(source), _coverage(target)) * pixel_area > _PACKED
         if packed or found.probability.sum() < _POORLY_LINKED * min(len(source), len(target)):
-            found = _with_masks(found, (source, target), masks, packed, given)
+            from cellweave.pipeline.linking.mask_tiles import link_by_masks
+
+            found = link_by_masks(found, (source, target), masks, packed, given, threads)
     return as_record(found)
 
 
@@ -65,32 +65,3 @@ def _coverage(cells: Cells) -> float:
         return 0.0
     tissue = 12 * math.sqrt(max(np.linalg.det(np.cov(cells.points.T, aweights=cells.size, ddof=0)), 0))
     return cells.size.sum() / tissue if tissue else 0.0
-
-
-def _with_masks(
-    found: Match,
-    cells: tuple[Cells, Cells],
-    masks: tuple[MaskPlane, MaskPlane],
-    packed: bool,
-    constraints: dict[str, np.ndarray],
-) -> Match:
-    from cellweave.features.packed.footprints import take_footprints
-    from cellweave.pipeline.linking.mask_links import link_masks
-
-    if max(math.prod(mask.extent) for mask in masks) > _MOST_PIXELS:
-        return replace(found, parameters=found.parameters | {"masks_too_large": 1.0}) if packed else found
-    source, target = (take_footprints(mask.read()) for mask in masks)
-    # A section's table is in order of label.
-    ours, theirs = np.argsort(source.label), np.argsort(target.label)
-    rows = np.argsort(ours), np.argsort(theirs)
-    order = np.argsort(ours[found.source])
-    given = Match(ours[found.source][order], theirs[found.target][order], found.probability[order])
-    features = [{name: v[row] for name, v in c.features.items()} for c, row in zip(cells, rows, strict=True)]
-    bound = {name: np.column_stack([ours[own[:, 0]], theirs[own[:, 1]]]) for name, own in constraints.items()}
-    links = link_masks(source, target, features, given, packed, **bound)
-    if links is None or not len(links.source):
-        return found
-    first, second = rows[0][links.source], rows[1][links.target]
-    order = np.argsort(first)
-    parameters = found.parameters | {"confidence": 1.0, "mask_overlap": float(np.median(links.overlap))}
-    return Match(first[order], second[order], links.probability[order], parameters)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import cached_property, partial
 from itertools import chain, pairwise
 from typing import Any
 
@@ -18,10 +18,12 @@ from cellweave.errors import InputError
 from cellweave.features.measure import Regions, measure
 from cellweave.features.runs import relabel
 from cellweave.io.images.masks import MaskPlane
+from cellweave.io.images.planes import Window
 from cellweave.io.tables.names import unclashed
 from cellweave.pipeline.graph.pixels import RunPixels
 from cellweave.pipeline.inputs.frame_cells import FrameCells
 from cellweave.pipeline.inputs.frames import Frame
+from cellweave.pipeline.inputs.measuring import measure_plane
 from cellweave.pipeline.linking.cues import brightness_of, features_of, frame_cues, overlaps_of
 from cellweave.pipeline.linking.pairs import as_match, link_pair
 from cellweave.pipeline.result.tracks import Tracks
@@ -104,6 +106,7 @@ class _KeptLabels(MaskPlane):
     def __init__(self, plane: MaskPlane, labels: np.ndarray) -> None:
         self._plane, self._labels = plane, labels
         self.extent, self.chunks, self.where = plane.extent, plane.chunks, plane.where
+        self.tiled = plane.tiled
 
     def read(self) -> np.ndarray:
         return self.measured()[0]
@@ -112,9 +115,19 @@ class _KeptLabels(MaskPlane):
         regions = measure(mask := self._plane.read())
         if np.array_equal(regions.label, self._labels):
             return mask, regions
+        mask = relabel(mask, self._among(regions), self._labels.astype(mask.dtype))
+        return mask, measure(mask)
+
+    def __getitem__(self, window: Window) -> np.ndarray:
+        return relabel(mask := self._plane[window], self._checked, self._labels.astype(mask.dtype))
+
+    @cached_property
+    def _checked(self) -> np.ndarray:
+        return self._among(measure_plane(self._plane))
+
+    def _among(self, regions: Regions) -> np.ndarray:
         if len(gone := np.setdiff1d(self._labels, regions.label)):
             raise InputError(
                 f"{self.where} has no label {gone[0]}, so it has changed since the run: link again"
             )
-        mask = relabel(mask, self._labels, self._labels.astype(mask.dtype))
-        return mask, measure(mask)
+        return self._labels

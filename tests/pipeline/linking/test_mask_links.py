@@ -4,11 +4,14 @@ from scipy.spatial import KDTree
 
 import cellweave
 from bench.neurite_cases import count_errors, neurite_slices
-from cellweave.cli.summary import summary
+from cellweave.engine import Cells
+from cellweave.engine.solve.constraints import Constraints
 from cellweave.evaluation.render import render_masks
 from cellweave.evaluation.tissue import simulate_tissue
 from cellweave.features.packed.footprints import landings, score_poses, take_footprints
-from cellweave.pipeline.linking import pairs
+from cellweave.io.images.masks import open_masks
+from cellweave.pipeline.linking import mask_tiles
+from cellweave.pipeline.linking.pairs import link_pair
 
 
 def mosaic(seeds, side=120):
@@ -48,11 +51,39 @@ def test_packed_cells_in_pieces_are_linked_when_turned_and_mirrored():
     assert tracks.links["source_label"].tolist() == tracks.links["target_label"].tolist() == [*range(1, 31)]
 
 
-def test_packed_masks_that_are_too_large_are_named(monkeypatch):
-    monkeypatch.setattr(pairs, "_MOST_PIXELS", 100)
-    assert "from frame 0 to frame 1 are packed but too large" in summary(
-        cellweave.link_sections([mosaic(seeds(0))] * 2)
-    )
+@pytest.fixture(scope="module")
+def lobed():
+    """Of 600 cells, a fifth lose a distant lobe, so that their centroids jump. The second mask is turned."""
+    rng = np.random.default_rng(0)
+    places = np.array(list(np.ndindex(25, 24))) * 16 + rng.uniform(0, 12, (600, 2))
+    first, second = (mosaic(places + rng.normal(0, 0.7, places.shape), 400) for _ in range(2))
+    for label in range(1, 600, 5):
+        y, x = (places[label - 1] + [0, 45]).astype(int)
+        first[y : y + 8, x : x + 8] = label
+    return [first, np.rot90(second).copy()]
+
+
+def right_links(tracks):
+    return (tracks.links["source_label"] == tracks.links["target_label"]).sum()
+
+
+@pytest.mark.parametrize("limit", [{"_MOST_PIXELS": 200**2}, {"_MOST_CELLS": 300}])
+def test_large_masks_are_linked_by_overlap_too(lobed, monkeypatch, limit):
+    monkeypatch.setattr(mask_tiles, *limit.copy().popitem())
+    tracks = cellweave.link_sections(lobed, threads=1)
+    assert right_links(tracks) > 590 > right_links(cellweave.link_sections(tracks.cells.iloc[:, :5])) + 20
+    assert tracks.links.equals(cellweave.link_sections(lobed, threads=2).links)
+
+
+def test_tiles_keep_forced_and_forbidden_links(lobed, monkeypatch):
+    monkeypatch.setattr(mask_tiles, "_MOST_CELLS", 300)
+    frames = cellweave.link_sections(lobed).cells.groupby("frame")
+    cells = [Cells(own[["y", "x"]].to_numpy(), own["area"].to_numpy()) for _, own in frames]
+    masks = tuple(map(open_masks(lobed).plane, range(2)))
+    found = link_pair(*cells, None, None, masks, 1.0, Constraints(np.array([[1, 598]]), np.array([[2, 2]])))
+    partner = dict(zip(found["source"], found["target"], strict=True))
+    assert partner[1] == 598 and partner.get(2) != 2 and partner[3] == 3
+    assert len(set(found["target"])) == len(partner) == len(found["source"])
 
 
 def test_unrelated_packed_sections_give_no_links():
