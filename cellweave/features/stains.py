@@ -1,52 +1,73 @@
-"""Brightfield colours as the optical densities of two stains, by Ruifrok and Johnston's deconvolution."""
+"""Brightfield colours as the optical densities of two stains, by Ruifrok and Johnston's deconvolution.
+
+A colour's hue is its angle round haematoxylin's vector, which adding haematoxylin does not change.
+"""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from skimage.color import rgb_from_hed
+from skimage.color import rgb_from_hax, rgb_from_hed, rgb_from_hpx, rgb_from_rbd
 
 HAEMATOXYLIN = "Haematoxylin"
-_VECTORS = rgb_from_hed / np.linalg.norm(rgb_from_hed, axis=1, keepdims=True)
-_OTHERS = ("Eosin", "DAB")
+CHROMOGENS = ("DAB", "AEC", "Fast red")  # these show an antibody, which may differ from section to section
+# Their hues are 82, 71, 40 and 1 degrees. Eosin's runs from 0 to 55, by the laboratory and the scanner.
+_COLOURS = {
+    "DAB": rgb_from_hed[2],
+    "AEC": rgb_from_hax[1],
+    "Fast red": rgb_from_rbd[0],
+    "PAS": rgb_from_hpx[1],
+}
+_LIKE = {
+    "Eosin": "PAS, fast red or AEC",
+    "DAB": "AEC",
+    "AEC": "DAB or fast red",
+    "Fast red": "eosin or AEC",
+    "PAS": "eosin",
+}
 _DARKEST_FIELD = 90  # fluorescence is darker than this, in its dimmest colour, nearly everywhere
 _LEAST_COLOUR = 5  # between the channels of stained pixels; less is grey that was saved as RGB
-_DAB_IN_NUCLEI = 0.25
+_CHROMOGEN_IN_NUCLEI = 0.25
 _STAINED = 0.15  # in optical density
-_FOREIGN = 0.3  # slides in the two stains leave up to 0.2 of the absorbance, and a trichrome over 0.4
+# In degrees from haematoxylin: a tinge, and more than it varies by itself.
+_TINGED, _COLOURED = 6, 12
+_PINK = (-30, 80)  # hues
+_OTHER_HUE, _FOREIGN = 70, 0.2  # this share of the colour, this many degrees off, is a third stain
 
 
 class Stains(NamedTuple):
-    """Haematoxylin, and eosin or DAB."""
+    """Haematoxylin and one other."""
 
     other: str
+    vector: tuple[float, ...]  # the other's absorbance of red, green and blue
     white: tuple[float, ...]  # red, green and blue where there is no tissue
-    unexplained: float = 0.0  # the share of the absorbance that no mix of the two gives
+    foreign: bool = False  # whether much of the colour is neither
 
     @property
     def names(self) -> list[str]:
         return [HAEMATOXYLIN, self.other]
 
     @property
-    def doubts(self) -> list[str]:
-        """A warning, if the colours are those of other stains."""
-        if self.unexplained <= _FOREIGN:
-            return []
-        what = f"Images: much of the colour is neither haematoxylin nor {self.other}"
-        return [f"{what}, so these look like other stains, which are not told apart."]
+    def naming(self) -> str:
+        """Colour cannot settle a stain's name, so every run says what else it may be."""
+        what = f"Images: the stain called {self.other} is known only by its colour"
+        return f"{what}, and may be {_LIKE[self.other]}. `reconstruct --markers` names it."
 
     @property
-    def _vectors(self) -> np.ndarray:
-        return _VECTORS[[0, 1 + _OTHERS.index(self.other)]]
+    def doubts(self) -> list[str]:
+        """A warning, if the colours are those of other stains."""
+        what = f"Images: much of the colour is neither haematoxylin nor {self.other}"
+        return [f"{what}, so these look like other stains, which are not told apart."] * self.foreign
 
     def densities(self, rgb: np.ndarray) -> np.ndarray:
         """(..., 3) bytes to (..., 2) amounts of stain, in log10 of optical density."""
-        return _absorbance(rgb, self.white) @ np.linalg.pinv(self._vectors).astype(np.float32)
+        vectors = _unit(np.array([rgb_from_hed[0], self.vector]))
+        return _absorbance(rgb, self.white) @ np.linalg.pinv(vectors).astype(np.float32)
 
     def nuclear(self, rgb: np.ndarray) -> np.ndarray:
-        """(..., 1): haematoxylin, and a little of the DAB that hides it in a positive nucleus."""
+        """(..., 1): haematoxylin, and a little of the chromogen that hides it in a positive nucleus."""
         amounts = self.densities(rgb)
-        return amounts[..., :1] + (self.other == "DAB") * _DAB_IN_NUCLEI * amounts[..., 1:]
+        return amounts[..., :1] + (self.other in CHROMOGENS) * _CHROMOGEN_IN_NUCLEI * amounts[..., 1:]
 
 
 def find_stains(samples: Sequence[np.ndarray]) -> Stains | None:
@@ -61,12 +82,33 @@ def find_stains(samples: Sequence[np.ndarray]) -> Stains | None:
     stained = absorbed.max(axis=1) > _STAINED
     if not stained.any() or np.ptp(rgb[stained], axis=1).mean() < _LEAST_COLOUR:
         return None
-    # Haematoxylin varies between laboratories, in a way that looks like a little eosin.
-    _, eosin, dab = np.maximum(absorbed[stained] @ np.linalg.inv(_VECTORS), 0).T
-    brown = np.mean(absorbed[stained, 2] > absorbed[stained, 1])
-    found = Stains("DAB" if brown > 0.02 or dab.mean() > eosin.mean() * 4 else "Eosin", tuple(white.tolist()))
-    rest = absorbed[stained] - np.maximum(found.densities(rgb[stained]), 0) @ found._vectors
-    return found._replace(unexplained=float(np.linalg.norm(rest) / np.linalg.norm(absorbed[stained])))
+    absorbed = absorbed[stained]
+    colour, names = _colour(absorbed), list(_COLOURS)
+    tilt = np.degrees(np.arcsin((abs(colour) / np.linalg.norm(absorbed, axis=1)).clip(max=1)))
+    hue, votes = np.angle(colour, deg=True), abs(colour) * (tilt > _COLOURED)
+    # Eosin tinges most of the tissue, where a chromogen leaves most of it blue. So does a purple
+    # haematoxylin, which only some brown gives away.
+    pink = (tilt > _TINGED) & (hue > _PINK[0]) & (hue < _PINK[1])
+    eosin = pink.mean() > 0.5 and np.mean(absorbed[:, 2] > absorbed[:, 1]) < 0.02
+    if eosin:
+        names, votes = ["Fast red", "PAS"], abs(colour) * (tilt > _TINGED)
+    apart = abs(
+        np.angle(colour[:, None] * _colour(np.array([_COLOURS[own] for own in names])).conj(), deg=True)
+    )
+    best = np.bincount(apart.argmin(axis=1), votes, len(names)).argmax()
+    foreign = votes[apart[:, best] > _OTHER_HUE].sum() > _FOREIGN * votes.sum()
+    vector = tuple(_COLOURS[names[best]].tolist())
+    return Stains("Eosin" if eosin else names[best], vector, tuple(white.tolist()), bool(foreign))
+
+
+def _colour(absorbed: np.ndarray) -> np.ndarray:
+    """The part of (n, 3) absorbances that is not haematoxylin, as complex numbers whose angles are hues."""
+    sideways = _unit(np.cross(rgb_from_hed[0], rgb_from_hed[1]))
+    return absorbed @ (np.cross(sideways, _unit(rgb_from_hed[0])) + 1j * sideways)
+
+
+def _unit(vectors: np.ndarray) -> np.ndarray:
+    return vectors / np.linalg.norm(vectors, axis=-1, keepdims=True)
 
 
 def _absorbance(rgb: np.ndarray, white: Sequence[float]) -> np.ndarray:

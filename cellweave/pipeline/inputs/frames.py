@@ -150,7 +150,9 @@ class Frames(Sequence[Frame]):
             images.append(
                 f"Images: brightfield, so intensities are the optical densities of {listed(found)}."
             )
-            images += {doubt: None for own in self._stains.values() if own for doubt in own.doubts}
+            images += {
+                line: None for own in self._stains.values() if own for line in (own.naming, *own.doubts)
+            }
         return [*self._reading_notes(), *self.notes, *images, self.scale.note()]
 
     @abstractmethod

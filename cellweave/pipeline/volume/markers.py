@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from cellweave.errors import InputError
-from cellweave.features.stains import HAEMATOXYLIN
+from cellweave.features.stains import CHROMOGENS, HAEMATOXYLIN
 from cellweave.io.notes import listed, unused
 from cellweave.io.tables.names import RESERVED, plain_name
 from cellweave.pipeline.graph.linked import LinkedCells
@@ -83,9 +83,9 @@ def section_levels(
     names = {column: name for column, name in names.items() if name}
     if distinct:
         names = {column: distinct(name, section.frame) for column, name in names.items()}
-    elif "DAB" in names.values():
-        # DAB shows another antibody in each section.
-        names = {column: f"{stem}_DAB" if name == "DAB" else name for column, name in names.items()}
+    else:
+        # A chromogen shows another antibody in each section.
+        names = {column: f"{stem}_{name}" if name in CHROMOGENS else name for column, name in names.items()}
     rings = {f"ring_{column}": f"{name}_ring" for column, name in names.items()}
     names |= {
         column: name for column, name in rings.items() if column in table.values and column not in names

@@ -3,7 +3,7 @@ import pytest
 import tifffile
 from scipy import ndimage
 from scipy.spatial import KDTree
-from skimage.color import rgb_from_hed
+from skimage.color import rgb_from_hax, rgb_from_hed, rgb_from_hpx, rgb_from_rbd
 from skimage.segmentation import watershed as flooded
 
 from cellweave import link_sections, segment
@@ -72,6 +72,27 @@ def test_brightfield_is_segmented_and_measured_by_its_stains(rounds, other, name
     assert tracks.run["channels"][0] == ["Haematoxylin", name]
     assert means.tolist() == pytest.approx([0.7, 0.25, 0, 0.25], abs=0.08)
     assert "other stains" not in str(tracks.run["assumptions"])
+
+
+@pytest.mark.parametrize(
+    ("colour", "share", "name", "said"),
+    [
+        (rgb_from_hax[1], 0.2, "AEC", "may be DAB"),
+        (rgb_from_rbd[0], 0.2, "Fast red", "may be eosin"),
+        (rgb_from_hpx[1], 0.2, "PAS", "may be eosin"),
+        (rgb_from_hpx[1], 0.9, "Eosin", "may be PAS"),
+        ([0.216, 0.801, 0.558], 0.9, "Eosin", "fast red or"),
+    ],
+)
+def test_red_stains_are_named_and_kept_out_of_the_haematoxylin(colour, share, name, said):
+    second, mask = np.arange(100)[:, None, None] < 100 * share, np.zeros((100, 60), np.uint8)
+    mask[5:15, 5:15], mask[92:99, 20:30] = 1, 2
+    blue, red = (np.array(own) / np.linalg.norm(own) for own in (rgb_from_hed[0], colour))
+    picture = np.rint(255 * 10 ** -np.tile(0.24 * blue + 0.2 * second * red, (1, 60, 1))).astype(np.uint8)
+    tracks = link_sections([mask] * 2, images=[picture] * 2)
+    assert tracks.run["channels"][0] == ["Haematoxylin", name]
+    assert np.allclose(tracks.cells.filter(like="intensity")[:2], [[0.24, 0.2], [0.24, 0]], atol=0.02)
+    assert said in str(tracks.run["assumptions"]) and "other stains" not in str(tracks.run["assumptions"])
 
 
 def test_a_trichrome_does_not_pass_for_haematoxylin_and_eosin():
