@@ -24,7 +24,7 @@ _WORTH_KEEPING = 2e-3
 # Fitting stops once a round has changed the sure parent of a smaller share of the cells than this.
 _SETTLED = 2e-3
 # Of messages. Those that have not settled by then only grow overconfident.
-_ROUNDS = 14
+_ROUNDS = 18
 
 
 @dataclass

@@ -6,7 +6,7 @@ from cellweave.engine.arrays import Floats
 from cellweave.engine.graph import Beliefs, Graph, Scores, Stack
 
 # Position and shape already tell most of what the overlap does, so this is below its fitted slope alone.
-STRENGTH = 2.5
+STRENGTH = 3.0
 
 
 class Overlap:

@@ -45,10 +45,10 @@ class Buds:
         possible = has_past[mother] & (self._size[bud] <= self._size[mother])
         self._offers = bud[possible], mother[possible]
 
-    def are_common(self) -> bool:
-        """Whether most new cells are buds which then grow, and not daughters or strangers."""
+    def are_common(self, share: float = _LEAST_SHARE) -> bool:
+        """Whether this share of the new cells are buds which then grow, and not daughters or strangers."""
         lasting = np.count_nonzero(self._next[self._starts] >= 0)
-        least = max(_FEWEST, _LEAST_SHARE * (lasting + self._divisions))
+        least = max(_FEWEST, share * (lasting + self._divisions))
         # The first count is quick, and settles most sequences.
         if self._growing(*self._offers) < least:
             return False

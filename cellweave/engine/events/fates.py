@@ -13,7 +13,7 @@ from cellweave.engine.regression import Features, Logistic
 _YOUTH = 0.8
 # Doubtful events count for less than their probability. Otherwise each false division would teach the model
 # to expect more, and so would the false end that makes room for it.
-_SCEPTICISM = 1.5
+_SCEPTICISM = 2.0
 
 
 class _Fate:
@@ -51,7 +51,7 @@ class _Fate:
         usual = self._company * np.float32(happened.sum() / self._possible.sum()) + 3
         seen = self.timeline.among_others(happened.astype(np.float32)) + 3
         self._describe(features | {"frequency": np.log(seen / usual)})
-        self.model.fit(self._design, happened**_SCEPTICISM, moved * self._possible, 1)
+        self.model.fit(self._design, happened**_SCEPTICISM, moved * self._possible)
 
 
 class End(_Fate):

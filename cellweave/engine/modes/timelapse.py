@@ -20,6 +20,8 @@ _DAUGHTER, _TURNOVER = 0.35, 0.9
 # Where divisions are less sure than this on average, they only stand in for fast moves, or are buds.
 # Real sequences with few frames reach 0.55 or more.
 _LEAST_FISSION = 0.35
+# A fit with divisions takes many buds for daughters. If this share of new cells is left, one without decides.
+_SOME_BUDS = 0.25
 # For each cell, `Stretch.evidence` is about 0 between unrelated frames, and up to 0.9 if cells are packed.
 _CLEARLY_UNRELATED, _CLEARLY_RELATED = 0.25, 1.5
 # A cut between packed frames reaches this under a model that was fitted to the other pairs.
@@ -44,9 +46,11 @@ def link_stretch(movie: Movie, index: list[int], request: Request) -> Match:
     if divisions == "auto":
         dividing = stretch.beliefs.division.sum() > 0.5
         halving = dividing and stretch.fission() >= _LEAST_FISSION
-        if dividing and (not halving or Buds(timeline, links).are_common()):
-            stretch, halving = fit_stretch(movie._replace(divisions="none"), timeline, jumps, request), False
-            probability, links, gap = _decide(stretch, unrelated)
+        if dividing and (not halving or Buds(timeline, links).are_common(_SOME_BUDS)):
+            plain = fit_stretch(movie._replace(divisions="none"), timeline, jumps, request)
+            undivided = _decide(plain, unrelated)
+            if not halving or Buds(timeline, undivided[1]).are_common():
+                stretch, halving, (probability, links, gap) = plain, False, undivided
         divisions = "fission" if halving else "auto"
 
     graph, cells = stretch.beliefs.graph, timeline.cells
