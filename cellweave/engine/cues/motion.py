@@ -21,6 +21,8 @@ SPREADING = 1.3
 _WORTH_FOLLOWING = 0.04
 # A cell's mobility is an average over about its last three steps.
 _MEMORY = 0.65
+# The share of moves that are first expected to be leaps, and the square of how far those go, in gaps.
+_LEAPS, _LEAP_REACH = 0.03, 6.0
 # The priors of the forecast. A feature at 0 counts only if the sequence shows that it should.
 _MEAN = {"drift": 1.0, "flow": 0.6, "slope": 0.0, "own": 0.1, "rush": 0.6, "inherited": 0.0}
 _LOG_VARIANCE = {"unrest": 0.3, "unlinked": 0.0, "speed": 0.2, "mobility": 0.0}
@@ -44,7 +46,9 @@ class Steps(NamedTuple):
 
 
 class Motion:
-    """score = log(sum over the source's arrivals of weight * t(velocity; forecast) / the density of cells)
+    """score = log(sum over the source's arrivals of weight * t(velocity; forecast) + leaps) - log density
+
+    A cell that is knocked loose leaps, whatever its forecast. The measure `leap` is the chance of that.
 
     The same factor, summed over what a cell does next, scores the links by which it may have arrived. These
     are the messages that run along time. It reads the measure `offset`, which is a velocity.
@@ -63,9 +67,13 @@ class Motion:
             dict.fromkeys([*_MEAN, *log_variance], 0.0) | {"unrest": unrest}, count
         )
         self._beliefs: Beliefs | None = None
+        self.leaps = _LEAPS
         self._forecast()
 
     def fit(self, graph: Graph, beliefs: Beliefs) -> None:
+        self._steps = beliefs.move * (1 - graph.measures.get("leap", 0))
+        # The prior is worth 50 moves.
+        self.leaps = float((beliefs.move.sum() - self._steps.sum() + 50 * _LEAPS) / (beliefs.move.sum() + 50))
         link = (beliefs.link > _WORTH_FOLLOWING).nonzero()[0].astype(np.int32)
         cell = np.append(self._everyone, graph.target.take(link))
         probability = np.append(beliefs.starts + 1e-4, beliefs.link.take(link))
@@ -78,7 +86,7 @@ class Motion:
         self._terms = self._arrival_terms(graph, beliefs)
         self._fitted_on = arrival, onward, velocity, wider = self._continuations(graph)
         self.student.fit(
-            self._terms, arrival, velocity, probability.take(arrival) * beliefs.move.take(onward), wider
+            self._terms, arrival, velocity, probability.take(arrival) * self._steps.take(onward), wider
         )
         self._forecast()
 
@@ -87,14 +95,16 @@ class Motion:
         arrival, onward, velocity, wider = self._fitted_on if beliefs else self._continuations(graph)
         (cell, link, weight), count = self._arrivals, len(self._everyone)
         density = np.exp(self.student.log_density(self._terms, arrival, velocity, wider))
-        likelihood = sum_by(onward, density * weight.take(arrival), len(graph)) + 1e-30
+        leap = self.leaps * graph.measure("leap density", lambda: _leap_density(graph.measures["offset"]))
+        likelihood = sum_by(onward, density * weight.take(arrival), len(graph)) + leap + 1e-30
+        graph.measures["leap"] = leap / likelihood
         # Densities are of displacements, which are velocities times the time.
         chance = self.timeline.log_density.take(graph.target) + velocity.shape[1] * graph.measures["log_time"]
         move = np.log(likelihood.astype(np.float32)) - chance
         if beliefs is None:
             return Scores(move=move)
         future = sum_by(arrival, density * (beliefs.move / likelihood).take(onward), len(cell))
-        future += (1.001 - beliefs.moves).take(cell)
+        future += (1.001 - sum_by(graph.source, self._steps, count)).take(cell)
         graph.measures["future"] = np.ones(len(graph))
         graph.measures["future"][link] = future[count:] / future.take(cell[count:])
         return Scores(link=np.log(graph.measures["future"]), move=move)
@@ -152,6 +162,14 @@ class Motion:
             wider,
         )
         return arrival, onward, velocity, wider
+
+
+def _leap_density(velocity: Floats) -> Floats:
+    """Proportional to (1 + speed^2 / _LEAP_REACH)^-3."""
+    half = velocity.shape[1] / 2
+    peak = math.gamma(3) / math.gamma(3 - half) / (math.pi * _LEAP_REACH) ** half
+    falloff = 1 / (1 + squared_length(velocity) * (1 / _LEAP_REACH))
+    return peak * falloff * falloff * falloff
 
 
 @kernel

@@ -13,7 +13,8 @@ class Overlap:
     """score = STRENGTH * usual * (share - usual), so it counts as much as true links usually have of it.
 
     For a daughter the second `usual` is half way to that of daughters, whose overlap is always thinner.
-    It reads the measure `overlap`, which is NaN where masks say nothing, as across a gap.
+    It reads the measure `overlap`, which is NaN where masks say nothing, as across a gap. It says
+    nothing of a `leap`.
     """
 
     def __init__(self) -> None:
@@ -33,7 +34,7 @@ class Overlap:
             np.where(share >= 0, STRENGTH * self.usual * (share - usual), 0)
             for usual in (self.usual, (self.usual + self.usual_daughter) / 2)
         )
-        return Scores(move=move, division=half.take(graph.first) + half.take(graph.second))
+        return Scores(move=move * (1 - graph.measures.get("leap", 0)), division=half.take(graph.first) + half.take(graph.second))
 
 
 # Log odds of a link: a constant, any overlap, the overlap, and the logs of the blurred overlap and the size.

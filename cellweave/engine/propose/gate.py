@@ -13,6 +13,8 @@ from cellweave.engine.vectors import Axes, add, load, squared_distance, times, u
 
 # A move is weighed if its rough chance to change the beliefs is above this.
 _WORTH_MOVING = 2e-2
+# A leap is weighed if the chance that both of its cells are free is above this.
+_LEAPING = 0.3
 
 
 class Gates(NamedTuple):
@@ -67,7 +69,7 @@ def _gate(
     targets, and `pairs`, (2, m), two places in that for each division. The last two arguments are scratch.
 
     A move is kept if it is the nearest, an overlap listed after the NEIGHBOURS, the last choice, half of a
-    division, or if need / (1 + distance^2 / 4 variance)^2 > _WORTH_MOVING. A division is kept if its cost,
+    division, a likely leap, or if need / (1 + distance^2 / 4 variance)^2 > _WORTH_MOVING. A division is kept if its cost,
     (misfit of the midpoint * misfit of the separation)^3 / the chance that its cells are free, is low.
     """
     link_count = pair_count = 0
@@ -84,9 +86,8 @@ def _gate(
             # A loose end and a loose start want one another even from afar.
             need = 0.1 + doubt + loose + 100 * doubt * loose
             far = reach + squared_distance(other, centre, axes)
-            place[b] += (
-                (b == 0) | (b >= NEIGHBOURS) | own | (need * reach * reach > _WORTH_MOVING * far * far)
-            )
+            certain = (b == 0) | (b >= NEIGHBOURS) | own | (doubt * loose > _LEAPING)
+            place[b] += certain | (need * reach * reach > _WORTH_MOVING * far * far)
             free[b] = 2.0 if own else gates.free[target]
             for a in range(b if free[b] * worst > 1 else 0):
                 # Unless one daughter is her own already, the mother must be free too.
