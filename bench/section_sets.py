@@ -119,12 +119,12 @@ def _repel(points: np.ndarray, movable: np.ndarray, rounds: int = 6) -> np.ndarr
     return points
 
 
-def tumour(count: int = 13_000, seed: int = 0, turned: bool = False) -> Case:
-    """Packed cells, of which 40% continue, with noise of an eighth of the spacing, under a smooth warp."""
+def tumour(count: int = 13_000, seed: int = 0, turned: bool = False, continuing: float = 0.4) -> Case:
+    """Packed cells, of which some continue, with noise of an eighth of the spacing, under a smooth warp."""
     rng, side = np.random.default_rng(seed), count**0.5
     first = _repel(rng.uniform(0, side, (count, 2)), np.ones(count, bool))
     # A cell that ends leaves room for another near its place.
-    new = rng.random(count) >= 0.4
+    new = rng.random(count) >= continuing
     second = _repel(first + new[:, None] * rng.normal(0, 1, first.shape), new)
     second += rng.normal(0, spacing(first) / 8, first.shape)
     waves = np.exp(1j * rng.uniform(0, 2 * np.pi, 4)) * 2 * np.pi / rng.uniform(50, 120, 4)
@@ -206,6 +206,7 @@ RELATED: dict[str, Callable[[], list[Case]]] = {
     "thick": partial(thick, 0.5, 0.05),
     "thick, ragged": partial(thick, 1.0, 0.15),
     "tumour": lambda: [tumour(seed=seed, turned=seed > 0) for seed in range(2)],
+    "tumour, thin": lambda: [tumour(6000, seed, True, 0.6) for seed in range(2)],
     "shells": lambda: [shell(seed) for seed in range(4)],
     "islands": lambda: [clusters(seed) for seed in range(2)],
     "pieces": lambda: [pieces(seed) for seed in range(4)],

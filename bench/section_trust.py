@@ -38,7 +38,7 @@ def orderly() -> Rows:
 
 def calibration() -> Rows:
     names = "given", "torn", "dirty", "no sizes", "cones", "cellreg", "embryos", "thick", "tumour"
-    for name in present(sets.cases, names):
+    for name in present(sets.cases, (*names, "tumour, thin")):
         results = [(case, case.match()) for case in sets.cases(name)]
         row = {"Set": f"`{name}`", "F1": score(sets.f1(sum(_counts(*result) for result in results)))}
         for band, limits in BANDS.items():

@@ -11,6 +11,7 @@ from cellweave.engine.cues.given import Given
 from cellweave.engine.cues.position import Position
 from cellweave.engine.cues.trait import LEAST_SPREAD, Trait
 from cellweave.engine.cues.triplet import Triplet
+from cellweave.engine.cues.vacancy import Vacancy
 from cellweave.engine.events.continuing import Continuing
 from cellweave.engine.fit import Linker, fit
 from cellweave.engine.graph import Cue, Stack
@@ -48,9 +49,11 @@ def match_sections(source: Cells, target: Cells, prior: Floats | None, request: 
         size.outliers = 0.025
     position, traits = Position(len(pair.shift), size), [size] if size else []
     reached = len(source) if in_place else int(np.count_nonzero(alignment.lists.noise))
-    continuing = Continuing(reached, pair.packing)
+    continuing = Continuing(reached)
     cues: dict[str, Cue] = {"position": position, "triplet": Triplet(pair.neighbours)}
-    cues |= {"continuing": continuing} | {trait.name: trait for trait in traits}
+    cues["continuing"] = continuing
+    cues["vacancy"] = Vacancy(continuing, pair.packing, pair.source.squared_spacing)
+    cues |= {trait.name: trait for trait in traits}
     if source.embedding is not None and target.embedding is not None:
         both = (source.embedding, source.log_variance), (target.embedding, target.log_variance)
         cues["embedding"] = Embedding(cells, lambda *_: both, traits, 1.0)

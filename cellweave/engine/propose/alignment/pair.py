@@ -52,8 +52,11 @@ class Pair(NamedTuple):
         points, some = self.source.tree.points, sample(len(self.neighbours), 500)
         steps = points[self.neighbours[some, 0]] - points[some]
         squared = np.einsum("ni,ni->n", steps, steps) / self.source.squared_spacing[some]
-        cells = math.pi * squared if points.shape[1] == 2 else math.pi * 4 / 3 * squared**1.5
-        return min(max(float(cells.mean()) - 1, 0.0), 1.0)
+        return min(max(float(ball_volume(squared, points.shape[1]).mean()) - 1, 0.0), 1.0)
+
+
+def ball_volume(squared_radius: Floats, dimensions: int) -> Floats:
+    return math.pi * squared_radius if dimensions == 2 else math.pi * 4 / 3 * squared_radius**1.5
 
 
 def prepare(

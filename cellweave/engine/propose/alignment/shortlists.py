@@ -36,6 +36,14 @@ _OUTVOTED = 0.1
 _NEAREST = 8
 
 
+def squared_reach(variance: float, continuing: float, squared_spacing: float) -> float:
+    """How far from a prediction targets are listed."""
+    return 25 * variance + (_STRAY_REACH * continuing) ** 2 * squared_spacing
+
+
+_squared_reach = helper(squared_reach)
+
+
 @helper
 def enlist(
     pair: Pair,
@@ -48,7 +56,7 @@ def enlist(
 ) -> None:
     """Add the targets around a prediction to the cell's shortlist. `share` is the chance of its map."""
     tree, spacing = pair.target.tree, pair.source.squared_spacing[cell]
-    reach = 25 * guess.variance + (_STRAY_REACH * model.continuing) ** 2 * spacing
+    reach = _squared_reach(guess.variance, model.continuing, spacing)
     search(tree, guess.position, tree.leaf[guess.near], reach, -1, scratch.cell, scratch.squared_distance)
     for rank in range(len(scratch.cell)):
         target, distance = scratch.cell[rank], scratch.squared_distance[rank] / guess.variance
