@@ -15,7 +15,7 @@ from skfem.models.elasticity import lame_parameters, linear_elasticity
 from skimage.measure import find_contours, points_in_poly
 
 from cellweave.errors import InputError
-from cellweave.registration.job import BLANK, NO_MATCH, Fit, Job
+from cellweave.registration.job import BLANK, Fit, Job
 from cellweave.registration.pairs import find_pose
 from cellweave.registration.preprocessing import Picture, near_mask
 from cellweave.registration.pyramid import Pyramid
@@ -103,18 +103,18 @@ def _follow(job: Job, side: range, first: Picture, start: np.ndarray) -> Iterato
             yield Fit(transform, BLANK if picture.blank else "its mask is empty")
             continue
         moving = Pyramid(near_mask(picture))
-        pose = find_pose(Warp.affine(last.shape, np.eye(2, 3)), last, [last.detail], [moving], usual)
+        pose = find_pose(
+            Warp.affine(last.shape, np.eye(2, 3)), last, [last.detail], [moving], usual, job.frames > 2
+        )
         if not pose.convincing or np.linalg.det(pose.warp.matrix[:, :2]) < 0:
-            yield Fit(
-                transform, "it is mirrored, which an outline cannot follow" if pose.convincing else NO_MATCH
-            )
+            yield Fit(transform, pose.problem or "it is mirrored, which an outline cannot follow")
             continue
         # A round outline hides rotation, and one that changes shape feigns it. So the images supply it.
         turn = _turn(points, pose.warp.transform().inverse()(_plane(points)) @ [1, 1j])
         shift = target.mean() - rim.mean() * turn
         placed = rim * turn + shift
         points = deform(placed, match_outlines(placed, target), points * turn + shift)
-        rim, last, usual = target[::stride], moving, pose.significance
+        rim, last, usual = target[::stride], moving, np.inf if pose.symmetric else pose.significance
         transform = fit_transform(_plane(points), material)
         yield Fit(transform)
 

@@ -15,6 +15,7 @@ _SIGNIFICANT, _ALIKE = 7.0, 0.7
 # An interior has a pattern if it varies this much more than the background, and by this share of the edge.
 # If it varies more than the edge does, the outline has not decided the match.
 _OVER_NOISE, _OF_EDGE = 1.5, 0.06
+_ROUNDING = 1e-5  # of the brightness: no more than this is no pattern
 
 
 class _Brightness(Pyramid):
@@ -23,18 +24,36 @@ class _Brightness(Pyramid):
 
 
 class Interior(Pyramid):
-    """The detail of one object on a plain ground, well inside its outline. NaN elsewhere."""
+    """The pattern of one object on a plain ground, well inside its outline. NaN where it has none."""
 
     def detail(self, level: int) -> np.ndarray:
-        inner = np.where(_depth(self.image(level)) > _RIM, self.image(level), np.float32(np.nan))
-        return Pyramid(inner).detail(0) + 0 * inner
+        if level not in self._details:
+            image = self.image(level)
+            depth = _depth(image)
+            inner = np.where(depth > _RIM, image, np.float32(np.nan))
+            fine = _unshared(blur_known(inner, 0.7) - blur_known(inner, _FINE) + 0 * inner, depth)
+            plain = not np.any(abs(fine) > _ROUNDING * np.nanmax(abs(image)))
+            self._details[level] = (np.nan * fine if plain else fine).astype(np.float32)
+        return self._details[level]
+
+
+def _unshared(detail: np.ndarray, depth: np.ndarray) -> np.ndarray:
+    """Without what depends only on the depth below the outline, which any two such objects share."""
+    known, ring = np.isfinite(detail), depth - depth.min()
+    sums, counts = (np.bincount(ring[known], own, ring.max() + 1) for own in (detail[known], None))
+    return detail - (sums / counts.clip(1))[ring]
+
+
+def is_round(image: np.ndarray) -> bool:
+    """Whether the image shows one object that is within a tenth of a disc."""
+    depth = _depth(image)
+    return bool(np.pi * depth.max() ** 2 > 0.9 * np.count_nonzero(depth > 0))
 
 
 def only_outlines_match(target: np.ndarray, moving: Pyramid, warp: Warp, level: int) -> bool:
     """Whether one object on a plain ground has a pattern inside in both images, and the two differ.
 
-    `target` is the reference's detail at that level. Whatever depends only on the depth below the outline is
-    what any two such objects share, and is taken away first.
+    `target` is the reference's detail at that level.
     """
     depth = _depth(warp.pull(_Brightness(moving.image(0)), level))
     details = np.array([target, warp.pull(moving, level)])
@@ -42,10 +61,10 @@ def only_outlines_match(target: np.ndarray, moving: Pyramid, warp: Warp, level: 
     inside, outside, edge = (known & part for part in (depth > _RIM, depth < -_RIM, abs(depth) <= 2))
     if min(inside.sum(), edge.sum()) < 100:
         return False
-    ring, patterns = (depth - depth.min()) * known, []
+    patterns = []
     for detail in details:
-        fine = np.nan_to_num(detail - blur_known(detail, _FINE)) * known
-        pattern = fine - (np.bincount(ring.ravel(), fine.ravel()) / np.bincount(ring.ravel()).clip(1))[ring]
+        fine = np.where(known, np.nan_to_num(detail - blur_known(detail, _FINE)), np.nan)
+        pattern = _unshared(fine, depth)
         noise = pattern[outside].std() if outside.sum() > 100 else 0.0
         if (
             not max(_OVER_NOISE * noise, _OF_EDGE * fine[edge].std())

@@ -8,6 +8,7 @@ from cellweave.transforms import Transform
 
 BLANK = "the image is blank"
 NO_MATCH = "it matches the other frames no better than chance"
+NO_TURN = "its turn is undetermined, as it fits equally well in several ways"
 
 
 class Job(NamedTuple):

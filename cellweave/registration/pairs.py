@@ -1,13 +1,13 @@
 """One frame onto its target: find the pose, judge it against chance, and refine it from coarse to fine."""
 
 from collections.abc import Callable, Iterator, Sequence
-from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 
 from cellweave.registration.colours import Details, shared_colours
-from cellweave.registration.interior import Interior, only_outlines_match
+from cellweave.registration.interior import Interior, is_round, only_outlines_match
+from cellweave.registration.job import NO_MATCH, NO_TURN
 from cellweave.registration.pose import search, significance
 from cellweave.registration.pyramid import Pyramid, level_under
 from cellweave.registration.refine import refine, weigh
@@ -18,7 +18,10 @@ _SIGNIFICANT = 8
 _BEYOND_DOUBT = 10
 _NEARLY = 0.85
 _CLEARLY = 1.1  # a ratio of significances
-_OTHER_TURN = 0.2  # in radians
+_OTHER_TURN, _SAME_TURN = 0.2, 0.1  # in radians
+_EXPECTED = 4  # the significance that confirms the one pose that was expected
+_STRAINED = 0.02  # of the image's side
+_DECISIVE = 1.5  # a ratio of significances inside an object
 _THUMBNAIL_SIDE = 140
 _LARGEST_SIDE = 4096
 _MOST_TIMES_LARGER = 4
@@ -36,10 +39,15 @@ class Pose(NamedTuple):
     target: Details  # what was compared: of colour images, the mixes that agree best
     moving: Pyramid
     needed: float = _SIGNIFICANT
+    symmetric: bool = False  # whether the significance is as high at another turn
 
     @property
     def convincing(self) -> bool:
         return self.significance > self.needed
+
+    @property
+    def problem(self) -> str:
+        return "" if self.convincing else NO_TURN if self.symmetric else NO_MATCH
 
     def looked_into(self) -> "Pose":
         """The pose, unconvincing if it lays two different objects with one outline on one another."""
@@ -69,13 +77,15 @@ def judge(warp: Warp, targets: Sequence[Details], channels: Sequence[Pyramid]) -
         target, moving = shared_colours(warp, targets, channels, first[0])
     for level in first:
         warp = refine(warp, [target(level)], moving, level, 6, _POSE_STIFFNESS)
-    fixed, pulled = target(first[-1]), warp.pull(moving, first[-1])
+    return Pose(warp, *_agreement(target(first[-1]), warp.pull(moving, first[-1])), target, moving)
+
+
+def _agreement(fixed: np.ndarray, pulled: np.ndarray) -> tuple[float, float]:
+    """The significance and the correlation of two details."""
     correlation = weigh(fixed, pulled).correlation
     # Fisher's transform: small or plain images have few independent parts, but can agree almost perfectly.
     close = np.clip(abs(correlation), 0.01, 0.98)
-    return Pose(
-        warp, abs(significance(fixed, pulled)) * np.arctanh(close) / close, correlation, target, moving
-    )
+    return abs(significance(fixed, pulled)) * np.arctanh(close) / close, correlation
 
 
 def _attempts(shape: tuple[int, ...], moving: Pyramid) -> Iterator[tuple[int, float]]:
@@ -116,44 +126,95 @@ class _Given(Pyramid):
         return self._given(level)
 
 
-def _tie_breakers(judged: list[Pose], reference: Pyramid, moving: Pyramid) -> Iterator[np.ndarray]:
-    """Where different poses fit alike, as a round outline does at any turn, the interior is searched alone.
+def _apart(first: Warp, second: Warp) -> float:
+    """About the angle between two warps, in radians."""
+    ours, theirs = first.balanced().matrix[:, :2], second.balanced().matrix[:, :2]
+    return float(abs(ours - theirs).max() / np.sqrt(abs(np.linalg.det(ours))))
 
-    `judged` is read when the first matrix is asked for.
-    """
-    best = max(judged, key=lambda pose: pose.significance)
-    turns = [own.warp.matrix[:, :2] for own in judged if _CLEARLY * own.significance > best.significance]
-    scale, level = float(np.sqrt(abs(np.linalg.det(best.warp.matrix[:, :2])))), levels(best.warp.shape)[0]
-    if best.convincing and np.ptp(turns, axis=0).max() > _OTHER_TURN * scale:
-        ours, theirs = Interior(reference.image(0)).detail(level), Interior(moving.image(0))
-        # Where the interior has no pattern either, many poses score alike again.
-        if np.isfinite(ours).any() and len(found := search(ours, level, theirs, scale)) == 1:
-            yield found[0]
+
+def _strain(warp: Warp) -> float:
+    """How far the warp is from a turn, shift and change of scale, as a share of the image's side."""
+    longer, shorter = np.linalg.svdvals((warp := warp.balanced()).matrix[:, :2])
+    return float(np.log(longer / shorter) / 4 + warp.coefficients.std() / max(warp.shape))
+
+
+def _ties(best: Pose, judged: list[Pose]) -> list[Pose]:
+    """The poses that fit about as well as `best`, less those that do so only by straining."""
+    # The significance stops growing before the residual stops falling, so both must be close.
+    close = [
+        pose
+        for pose in judged
+        if pose.convincing
+        and _CLEARLY * pose.significance > best.significance
+        and 1.02 - pose.correlation**2 < 2 * (1.02 - best.correlation**2)
+    ]
+    if all(_apart(best.warp, pose.warp) < _OTHER_TURN for pose in close):
+        return [best]
+    least = min(_strain(pose.warp) for pose in close)
+    return [pose for pose in close if _strain(pose.warp) < least + _STRAINED]
+
+
+def _turn_by_interior(tied: list[Warp], start: Warp, reference: Pyramid, moving: Pyramid) -> Warp | None:
+    """Where an outline fits at several turns, the one at which the pattern inside it alone agrees."""
+    level, scale = (
+        levels(start.shape)[0],
+        float(np.sqrt(abs(np.linalg.det(tied[0].balanced().matrix[:, :2])))),
+    )
+    ours, theirs = Interior(reference.image(0)).detail(level), Interior(moving.image(0))
+    if not all(np.isfinite(own).any() for own in (ours, theirs.detail(theirs.level_for(scale * 2**level)))):
+        return None
+    # A damaged outline gives a scale that is a little off, which is enough to hide a fine pattern.
+    scales = [scale, 1.0] if 0.01 < abs(scale - 1) < 0.1 else [scale]
+    found = [
+        Warp.affine(start.shape, matrix) for own in scales for matrix in search(ours, level, theirs, own)
+    ]
+    found = [refine(warp, [ours], theirs, level, 6, 100 * _POSE_STIFFNESS) for warp in found]
+    scored = [(_agreement(ours, warp.pull(theirs, level))[0], warp) for warp in [*found, *tied]]
+    score, best = max(scored, key=lambda own: own[0])
+    rival = max((own for own, warp in scored if _apart(best, warp) > _OTHER_TURN), default=0)
+    needed = _EXPECTED if _apart(best, start) < _SAME_TURN else _SIGNIFICANT
+    return best if score > max(needed, _DECISIVE * rival) else None
 
 
 def find_pose(
-    start: Warp, reference: Pyramid, targets: Sequence[Details], channels: Sequence[Pyramid], usual: float
+    start: Warp,
+    reference: Pyramid,
+    targets: Sequence[Details],
+    channels: Sequence[Pyramid],
+    usual: float,
+    movie: bool = True,
 ) -> Pose:
-    """Keep to `start` if it has nearly the `usual` significance, as in a time-lapse. Else search."""
+    """Keep to `start` if it has nearly the `usual` significance, as in a time-lapse. Else search.
+
+    `reference` is an image in the targets' place. In a `movie`, a plain oblong that has hardly turned since
+    `start` is taken not to have turned over.
+    """
     best = judge(start, targets, channels)
     if best.convincing and best.significance > _NEARLY * usual:
         return best
-    # A symmetric object fits in several poses. It has most likely not turned over since the last frame.
     to_beat, judged = _CLEARLY * best.significance, [best]
     for matrices in _candidates(start.shape, targets[0], channels[0]):
-        for matrix in chain(matrices, _tie_breakers(judged, reference, channels[0])):
+        for matrix in matrices:
             judged.append(pose := judge(Warp.affine(start.shape, matrix), targets, channels))
             if pose.significance > to_beat or (pose.convincing and not best.convincing):
                 best, to_beat = pose, pose.significance
         if best.convincing and best.significance > min(_BEYOND_DOUBT, _NEARLY * usual):
-            return best.looked_into()
-        judged[:] = [best]
-    # After frames that matched very well, a bare pass is more likely a stranger of the same shape.
-    return (
-        best._replace(needed=_BEYOND_DOUBT)
-        if 2.5 * best.significance < usual < np.inf
-        else best.looked_into()
-    )
+            break
+    else:
+        # After frames that matched very well, a bare pass is more likely a stranger of the same shape.
+        if 2.5 * best.significance < usual < np.inf:
+            return best._replace(needed=_BEYOND_DOUBT)
+    tied = _ties(best, judged)
+    best = next((pose for pose in tied if pose is best), tied[0])
+    if all(_apart(best.warp, pose.warp) < _OTHER_TURN for pose in tied):
+        return best.looked_into()
+    if warp := _turn_by_interior([pose.warp for pose in tied], start, reference, channels[0]):
+        return judge(warp, targets, channels)._replace(symmetric=True)
+    nearest = min(tied, key=lambda pose: _apart(pose.warp, start)).looked_into()
+    kept = movie and _apart(nearest.warp, start) < _OTHER_TURN
+    if not nearest.convincing or (kept and not is_round(reference.image(levels(start.shape)[0]))):
+        return nearest
+    return nearest._replace(needed=np.inf, symmetric=True)
 
 
 def descend(warp: Warp, targets: Callable[[int], list[np.ndarray]], moving: Pyramid) -> tuple[Warp, int]:

@@ -53,22 +53,26 @@ class _Recent:
 
 
 def _follow(
-    reference: list[Pyramid], frames: Iterable[tuple[list[Pyramid], Warp | None]]
+    reference: list[Pyramid], frames: Iterable[tuple[list[Pyramid], Warp | None]], movie: bool = False
 ) -> Iterator[tuple[Warp, int, str]]:
     """Each frame's warp, its finest level and its problem. A frame that fails changes nothing."""
     recent, warp = _Recent(reference), Warp.affine(reference[0].shape, np.eye(2, 3))
-    usual, finest = np.inf, levels(warp.shape)[-1]
+    usual, finest, last = np.inf, levels(warp.shape)[-1], reference[0]
     for channels, start in frames:
         if not channels:
             yield warp, finest, BLANK
             continue
-        pose = find_pose(start or warp, reference[0], recent.channels(), channels, usual)
+        pose = find_pose(start or warp, last, recent.channels(), channels, usual, movie)
         if pose.convincing:
             warp, finest = descend(pose.warp, partial(recent.targets, pose), pose.moving)
             recent.add(warp, pose, finest)
             # One poor frame must not lower the bar for the next.
             usual = max(pose.significance, 0.95 * usual) if usual < np.inf else pose.significance
-        yield warp, finest, "" if pose.convincing else NO_MATCH
+            if pose.symmetric:
+                # The significance would not notice a turn, so the next frame is searched too.
+                moved = warp.transform().apply_to_image(channels[0].image(0), warp.shape, fill=np.nan)
+                usual, last = np.inf, Pyramid(moved)
+        yield warp, finest, pose.problem
 
 
 def _channels(picture: Picture) -> list[Pyramid]:
@@ -89,7 +93,7 @@ def register_by_intensity(job: Job, starts: list[Fit] | None = None) -> list[Fit
     warps, problems = {job.reference: Warp.affine(first[0].shape, np.eye(2, 3))}, {job.reference: ""}
     reached = []
     for side in job.outwards():
-        followed = _follow(first, thread_map(load, side, job.threads))
+        followed = _follow(first, thread_map(load, side, job.threads), movie=job.frames > 2)
         for index, (warp, level, problem) in zip(job.watch(side, "Registering"), followed, strict=True):
             warps[index], problems[index] = warp, problem
             reached.append(level)
