@@ -34,7 +34,10 @@ class Overlap:
             np.where(share >= 0, STRENGTH * self.usual * (share - usual), 0)
             for usual in (self.usual, (self.usual + self.usual_daughter) / 2)
         )
-        return Scores(move=move * (1 - graph.measures.get("leap", 0)), division=half.take(graph.first) + half.take(graph.second))
+        return Scores(
+            move=move * (1 - graph.measures.get("leap", 0)),
+            division=half.take(graph.first) + half.take(graph.second),
+        )
 
 
 # Log odds of a link: a constant, any overlap, the overlap, and the logs of the blurred overlap and the size.

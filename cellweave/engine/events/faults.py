@@ -4,7 +4,7 @@ Each is a fusion and a parting, some frames apart, in one order or the other. No
 spans so many frames, so they are weighed on the chosen links, with the scales that the cues have fitted.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -14,12 +14,16 @@ from cellweave.engine.cues.trait import Trait
 from cellweave.engine.events.fates import End
 from cellweave.engine.links import Links
 
-# Frames. A segmenter's faults come and go, and a cell seldom divides again so soon.
-_LONGEST = 8
+# Frames. A split soon heals, but two cells can stay in touch for long.
+_LONGEST_SPLIT, _LONGEST_MERGE = 8, 32
+# A merge loses so much of its log odds with each frame, as a true division has had more time.
+_AGEING = 0.1
 # The log odds that each fault must beat. Sisters that fuse are unlikely enough already.
 _MERGE, _SPLIT = 5.0, 4.0
-# The halves of a disc lie 0.6 of their summed radii apart, and whole cells 0.9 or more.
+# The halves of a disc lie 0.6 of their summed radii apart. Whole cells lie 0.9 or more, as do two lobes.
 _TOUCHING, _TOUCHING_SLOPE = 0.8, 40.0
+# Between the log sizes of one usual cell and of two, the log odds of two rise by this much.
+_DOUBLE = 5.5
 # From frame to frame a cut may move, and change the log ratio of the two pieces by this much.
 _REDRAWN = 1.0
 # Two pairs of masks lie alike if that share differs by about this much.
@@ -60,12 +64,17 @@ class Mender:
         self._size_variance = np.inf if area is None else (size.noise**2 if size else 0) + 0.05**2
         self._step = motion.jumps.carried + motion.velocity * timeline.interval[:, None] - timeline.points
         self._area = np.ones(len(frame)) if area is None else area / (np.median(area) or 1) + 1e-3
+        # Each mask's log size over the usual one of its frame, and from that the log odds of two cells.
+        self._bulk = np.log(self._area)
+        self._bulk -= (np.bincount(frame, self._bulk) / np.bincount(frame)).take(frame)
+        self._double = (_DOUBLE * (self._bulk / np.log(2) - 0.5)).clip(-4, 4) * (area is not None)
         # Where cells often die, a neighbour takes their room, which looks like a fusion.
         ends = np.count_nonzero(frame < frame[-1]) - np.count_nonzero(np.bincount(links.source))
         self._fusion_prior = 1.75 - 3.5 * max(float(np.median(end.log_odds)) + 5, 0) * ends / (ends + 10)
         self._parent, self._probability = np.full(len(frame), -1), np.zeros(len(frame))
         self._parent[links.target], self._probability[links.target] = links.source, links.probability
         self.faults: dict[int, str] = {}
+        self._merged = 0
 
     def mend(self) -> Links:
         frame, parent = self._timeline.cells.frame, self._parent
@@ -78,11 +87,10 @@ class Mender:
         one, other = daughters[parent[daughters].argsort(kind="stable")].reshape(-1, 2).T
         partings, fusions = self._unions(starts, children == 0, -1), self._unions(children == 0, starts, 1)
         partings.put(parent[one], one, other, self._likelihoods(one, other, parent[one], -1)[0])
-        found = [*self._fragments(partings, fusions, parent[one]), *self._merges(partings, fusions)]
-        for fault in sorted(found, reverse=True):
-            if self.faults.keys().isdisjoint([*fault.masks, *np.ravel(fault.links)]):
-                self.faults |= dict.fromkeys(fault.masks, fault.kind)
-                self._relink(fault)
+        self._accept([*self._fragments(partings, fusions, parent[one]), *self._merges(partings, fusions)])
+        if self._timeline.cells.size is not None:
+            divides = (parent[one] == parent[other]) & (parent[one] >= 0)
+            self._accept(self._arrived_merged(partings, parent[one[divides]]))
         brief = (children == 0) | ((self._next[:-1] >= 0) & (children[self._next[:-1]] == 0))
         specks = (
             (parent < 0) & brief & (self._area < _SPECK) & (frame > 0) & (frame < frame[-1] - 1)
@@ -90,6 +98,13 @@ class Mender:
         self.faults = {cell: "spurious" for cell in (*specks, *self._next[specks]) if cell >= 0} | self.faults
         target = (parent >= 0).nonzero()[0]
         return Links(parent[target], target, self._probability[target])
+
+    def _accept(self, found: Iterable[Fault]) -> None:
+        for fault in sorted(found, reverse=True):
+            if self.faults.keys().isdisjoint([*fault.masks, *np.ravel(fault.links)]):
+                self.faults |= dict.fromkeys(fault.masks, fault.kind)
+                self._merged += fault.kind == "merged"
+                self._relink(fault)
 
     def _unions(self, loose: np.ndarray, free: np.ndarray, way: int) -> Unions:
         """The masks that look like a `loose` cell of the frame before (`way` 1) or after (-1), with another.
@@ -130,38 +145,31 @@ class Mender:
         position = (3 + miss.shape[1] / 2) * np.log1p(squared_length(miss) / variance / 6)
         return -position - 3.5 * np.log1p(np.log(size_ratio) ** 2 / self._size_variance / 6)
 
-    def _follow(self, cells: Indices) -> Indices:
-        """(_LONGEST, *cells.shape): the cells, and those that they move to, or -1."""
-        trail = [cells]
-        for _ in range(_LONGEST - 1):
-            trail.append(self._next[trail[-1]])
-        return np.array(trail)
-
     def _fragments(self, partings: Unions, fusions: Unions, dividing: Indices) -> Iterator[Fault]:
         """Two that part and soon fuse again are one cell. The larger piece continues it."""
         mother, fused = (np.isfinite(unions.evidence).nonzero()[0] for unions in (partings, fusions))
-        pieces = self._follow(partings.cells[:, mother])
+        pieces = _follow(self._next, partings.cells[:, mother], _LONGEST_SPLIT)
         into = np.full(len(self._next), -1)
         fused = fused[fusions.evidence[fused].argsort()]
         into[fusions.cells[:, fused]] = fused
         whole = np.where(into[pieces[:, 0]] == into[pieces[:, 1]], into[pieces[:, 0]], -1)
         seen, log_odds = (
             (pieces >= 0).all(axis=1),
-            partings.evidence[mother] + fusions.evidence[whole] - _SPLIT,
+            partings.evidence[mother] + fusions.evidence[whole] - self._double[mother] - _SPLIT,
         )
         # A bud outgrows any piece, and may then share a mask with its mother.
         share = np.log(self._area[pieces[:, 0]] / self._area[pieces[:, 1]])
         log_odds -= 10 * np.maximum(np.abs(share - share[0]) - _REDRAWN, 0)
         if self._timeline.cells.has("covariance"):
             apart = (self._apart(pieces) * seen).cumsum(axis=0) / seen.cumsum(axis=0)
-            log_odds += np.clip(_TOUCHING_SLOPE * (_TOUCHING - apart), -12, 8)
+            log_odds += np.clip(_TOUCHING_SLOPE * (_TOUCHING - apart), -5, 8)
             # Those that are not seen to fuse are judged in their last frame, by the others.
             rejoined, last = log_odds.max(axis=0) > 0, seen.sum(axis=0) - 1
             odds = _like_pieces(apart[-1], rejoined, np.isin(mother, dividing) & ~rejoined)
             odds += np.minimum(partings.evidence[mother] + 2, 0)
             log_odds[last[~rejoined], ~rejoined] = np.minimum(odds, 2)[~rejoined]
         else:  # Without masks, only a brief parting is suspect.
-            log_odds += 7.5 - 4.25 * np.arange(1, _LONGEST + 1)[:, None]
+            log_odds += 7.5 - 4.25 * np.arange(1, len(pieces) + 1)[:, None]
         for step, k in zip(*(log_odds > 0).nonzero(), strict=True):
             masks = pieces[: step + 1, :, k]
             masks = masks[:, np.argsort(-self._area[masks[-1]], kind="stable")].tolist()
@@ -180,7 +188,7 @@ class Mender:
 
     def _merges(self, partings: Unions, fusions: Unions) -> Iterator[Fault]:
         """If a mask soon parts into two that lie as those before it did, one is bridged across it."""
-        masks = self._follow(np.isfinite(fusions.evidence).nonzero()[0])
+        masks = _follow(self._next, np.isfinite(fusions.evidence).nonzero()[0], _LONGEST_MERGE)
         step, k = np.isfinite(partings.evidence[masks]).nonzero()
         whole, last, points, area = masks[0, k], masks[step, k], self._timeline.points, self._area
         (a, b), after = fusions.cells[:, whole], partings.cells[:, last]
@@ -191,20 +199,59 @@ class Mender:
             alike.append(self._fit(turned, variance, np.sqrt(ratio)))
         ours, theirs = np.where(alike[0] >= alike[1], after, after[::-1])
         log_odds = fusions.evidence[whole] + partings.evidence[last] + np.maximum(*alike) - _MERGE
+        log_odds += self._double[whole] - _AGEING * step
         sure = np.minimum(log_odds, np.abs(alike[0] - alike[1]))
         for i in (log_odds > 0).nonzero()[0]:
             links = [(a[i], whole[i]), (last[i], ours[i]), (b[i], theirs[i])]
             yield Fault(log_odds[i], "merged", masks[: step[i] + 1, k[i]].tolist(), links, [], sure[i])
 
+    def _arrived_merged(self, partings: Unions, mother: Indices) -> Iterator[Fault]:
+        """A mask that began as large as two cells may have held two from the start. The larger continues it.
+
+        log odds = log(merges / divisions * t(its size; two cells') / t(its size; the other mothers'))
+        """
+        masks, bulk = _follow(self._last, mother, _LONGEST_MERGE), self._bulk[mother]
+        first = masks[(masks >= 0).sum(axis=0) - 1, np.arange(len(mother))]
+        # The prior is worth three mothers.
+        usual = np.median(np.append(bulk, [0.3] * 3))
+        mothers = 1.5 * np.median(np.append(np.abs(bulk - usual), [0.15] * 3)) + 0.02
+        pairs = np.hypot(np.median(np.abs(self._bulk)), 0.08)
+        bulk = np.minimum(bulk, self._bulk[first])
+        log_odds = _log_t(np.minimum(bulk - np.log(2), 0), pairs) - _log_t(
+            np.maximum(bulk - usual, 0), mothers
+        )
+        log_odds += np.log((self._merged + 1) / (len(mother) + 3)) + np.minimum(
+            partings.evidence[mother] + 2, 0
+        )
+        for k in (self._parent[first] < 0).nonzero()[0]:
+            smaller, larger = sorted(partings.cells[:, mother[k]], key=self._area.__getitem__)
+            self._probability[smaller] /= 1 + np.exp(log_odds[k])
+            if log_odds[k] > 0:
+                own = masks[masks[:, k] >= 0, k].tolist()
+                yield Fault(log_odds[k], "merged", own, [(mother[k], larger)], [], log_odds[k])
+
     def _relink(self, fault: Fault) -> None:
         """None of the new links is ever sure."""
         (sources, targets), cells = np.array(fault.links).T, self._timeline.cells
-        last = min(cells.frame[max(fault.masks)] + _LONGEST, len(cells.order))
+        last = min(cells.frame[max(fault.masks)] + _LONGEST_SPLIT, len(cells.order))
         later = self._parent[sources.min() : cells.start[last]]
         for cell in (*sources, *fault.cut):
             later[later == cell] = -1
         self._parent[targets] = sources
         self._probability[targets] = 0.98 / (1 + np.exp(-fault.link_log_odds))
+
+
+def _follow(step: Indices, cells: Indices, most: int) -> Indices:
+    """(up to `most`, *cells.shape): the cells, and those that each `step` leads to, or -1."""
+    trail = [cells]
+    while len(trail) < most and trail[-1].max(initial=-1) >= 0:
+        trail.append(step[trail[-1]])
+    return np.array(trail)
+
+
+def _log_t(error: Floats, spread: float) -> Floats:
+    """Student's t of 6 degrees, up to a constant."""
+    return -3.5 * np.log1p((error / spread) ** 2 / 6) - np.log(spread)
 
 
 def _like_pieces(apart: Floats, pieces: np.ndarray, daughters: np.ndarray) -> Floats:
