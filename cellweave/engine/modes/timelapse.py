@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from cellweave.engine.arrays import Floats
+from cellweave.engine.arrays import Floats, sum_by
 from cellweave.engine.cells import Cells
 from cellweave.engine.events.broods import Broods
 from cellweave.engine.events.buds import Buds
@@ -14,9 +14,9 @@ from cellweave.engine.modes.stretch import Movie, Stretch, fit_stretch, survey
 from cellweave.engine.regression import describe
 
 # The model is never quite right, so its odds are raised to this power.
-_TEMPER = 0.7
-# It is less right for a daughter, and where the neighbours divide or end. These lower the log of the power.
-_DAUGHTER, _TURNOVER = 0.35, 0.9
+_TEMPER = 0.45
+# It is less right for a daughter, and in a frame where it doubts much. These lower the log of the power.
+_DAUGHTER, _DOUBT = 0.25, 2.5
 # Where divisions are less sure than this on average, they only stand in for fast moves, or are buds.
 # Real sequences with few frames reach 0.55 or more.
 _LEAST_FISSION = 0.35
@@ -84,10 +84,10 @@ def link_stretch(movie: Movie, index: list[int], request: Request) -> Match:
 def _decide(stretch: Stretch, unrelated: np.ndarray) -> tuple[Floats, Links, float]:
     """Each candidate's probability, the chosen links as places in the timeline, and the solver's gap."""
     beliefs, graph = stretch.beliefs, stretch.beliefs.graph
-    probability, near = beliefs.link.clip(1e-9, 1 - 1e-7), stretch.motion.timeline.neighbours[:, :6]
-    turnover = np.einsum("ij->i", np.append(1 - beliefs.moves, 0).take(near)) / near.shape[1]
-    halves = 1 - beliefs.move / probability
-    power = _TEMPER * np.exp(-_DAUGHTER * halves - _TURNOVER * turnover.take(graph.source))
+    probability, frame = beliefs.link.clip(1e-9, 1 - 1e-7), graph.cells.frame.take(graph.source)
+    counts, halves = np.diff(graph.cells.start), 1 - beliefs.move / probability
+    doubt = sum_by(frame, probability * (1 - probability), len(counts)) / counts
+    power = _TEMPER * np.exp(-_DAUGHTER * halves - _DOUBT * doubt.take(frame))
     cuts = np.append(0, unrelated.cumsum())[graph.cells.frame]
     odds = (probability / (1 - probability)) ** power * (cuts[graph.source] == cuts[graph.target])
     probability = (odds / (1 + odds)).round(6)
