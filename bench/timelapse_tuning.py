@@ -19,7 +19,7 @@ CASES += ["ascidian:8"]
 # Each constant, with a value on either side of its default.
 OTHER_VALUES = {
     (fit, "WORTH_LINKING"): (0.33, 0.47),
-    (fates, "_SCEPTICISM"): (1.5, 2.5),
+    (fates, "_SCEPTICISM"): (1.4, 2.2),
     (fates, "_YOUTH"): (0.7, 0.9),
     (motion, "_MEMORY"): (0.5, 0.8),
     (trait.Trait, "outliers"): (0.015, 0.1),

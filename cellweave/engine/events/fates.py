@@ -13,7 +13,7 @@ from cellweave.engine.regression import Features, Logistic
 _YOUTH = 0.8
 # Doubtful events count for less than their probability. Otherwise each false division would teach the model
 # to expect more, and so would the false end that makes room for it.
-_SCEPTICISM = 2.0
+_SCEPTICISM = 1.75
 
 
 class _Fate:
