@@ -6,31 +6,35 @@ from functools import cache
 from unittest.mock import patch
 
 import numpy as np
+from scipy.stats import gmean
 
 from bench.data import present
 from bench.harness import Rows
 from bench.lineage_cases import real_timelapse
+from bench.nucleus_cases import rendered_movie
 from bench.scores import count_errors
 from bench.spoiled_cases import score_spoiled, spoiled_timelapse
-from bench.timelapse_cases import jostling_points, sliding_colony
+from bench.timelapse_cases import growing_colonies, jostling_points, sliding_colony
 from cellweave import link_timelapse
 from cellweave.engine import Scores
-from cellweave.engine.cues import axis, daughters, growth, heredity, motion, overlap, trait, triplet
-from cellweave.engine.events import fates, faults
+from cellweave.engine.cues import axis, daughters, growth, heredity, motion, overlap, spindle, trait, triplet
+from cellweave.engine.events import broods, fates, faults
 from cellweave.engine.modes import stretch, timelapse
-from cellweave.engine.propose import motion as proposer
 from cellweave.engine.propose import stage_jumps
 from cellweave.engine.regression import STIFFNESS, Linear
 
-REAL = ["epidermis:1", "migration:8", "ipsc:4", "c2c12:10", "ecoli:2", "yeast:6", "listeria:2", "worm:6"]
-REAL += ["ascidian:8"]
+SIMULATED = {"sliding band": sliding_colony, "colonies": growing_colonies}
+CASES = ["epidermis:1", "migration:8", "ipsc:4", "c2c12:10", "ecoli:2", "yeast:6", "listeria:2", "worm:6"]
+CASES += ["ascidian:8", "rendered nuclei", *SIMULATED]
 
 
 @cache
 def load(case: str) -> tuple:
     """Masks where there are any."""
-    if case == "sliding band":
-        return sliding_colony()
+    if case in SIMULATED:
+        return SIMULATED[case]()
+    if case == "rendered nuclei":
+        return rendered_movie("migration:4")[::2]
     cells, masks, truth = real_timelapse(case)
     return cells if masks is None else masks, truth
 
@@ -56,20 +60,23 @@ def without_features(*names: str) -> AbstractContextManager:
 
 
 def without_mending() -> AbstractContextManager:
-    return patch.multiple(faults, _MERGE=np.inf, _SPLIT=np.inf)
+    return patch.object(faults.Mender, "_accept", lambda *_: None)
 
 
 def variants() -> Iterator[tuple[str, AbstractContextManager]]:
-    yield "Nothing", nullcontext()
     yield "Triplets", silent(triplet.Triplet)
     yield "The broad opening", patch.object(motion.Motion, "_opening_variance", lambda own: 0 * own._everyone)
     yield "Neighbours' flow", without_features("flow", "slope", "unrest")
     yield "A cell's own past", without_features("own", "rush", "inherited", "speed", "mobility", "unlinked")
-    yield "Where daughters appear", silent(daughters.Daughters)
+    yield "Leaps", patch.object(motion, "_leap_density", lambda velocity: np.zeros(len(velocity)))
+    yield "Daughters", silent(daughters.Daughters)
+    yield "Spindle", silent(spindle.Spindle)
+    yield "Broods", patch.object(broods, "_LEAST_ODDS", np.inf)
     yield "Size", without_trait("size")
     yield "Shape", without_trait("shape")
     yield "Heredity", silent(heredity.Heredity)
-    yield "Growth: trends, last change, buds", without_features("trend", "local", "change", "growth", "small")
+    yield "Growth", without_features("trend", "local", "change", "growth", "small", "usual")
+    yield "Size in mitosis", patch.object(growth, "_PLAIN", 1.0)
     yield "Outliers in traits", patch.object(trait.Trait, "outliers", 0.0)
     yield "Axis", silent(axis.Axis)
     yield "Overlap", silent(overlap.Overlap)
@@ -81,19 +88,27 @@ def variants() -> Iterator[tuple[str, AbstractContextManager]]:
     yield "The cap on unequal daughters", patch.multiple(heredity, _MOST_ASYMMETRY=9.0, _LEAST_TAILS=0.0)
     yield "Stage jumps", patch.object(stage_jumps, "_POOR_FIT", -np.inf)
     yield "Turned frames", patch.object(stage_jumps, "_matched", lambda *_: None)
-    yield "Mending masks", without_mending()
     yield "Ruling out fission", patch.object(timelapse, "_LEAST_FISSION", 0.0)
 
 
 def errors() -> Rows:
+    """The ratio is a geometric mean. Ten errors more keep a small count from deciding alone."""
+    cases = {case: load(case) for case in present(load, CASES)}
+
+    def counts() -> np.ndarray:
+        return np.array([count_errors(link_timelapse(cells).links, truth) for cells, truth in cases.values()])
+
+    usual = counts()
     for name, left_out in variants():
         with left_out:
-            cases = {case: load(case) for case in present(load, [*REAL, "sliding band"])}
-            counts = {
-                case: count_errors(link_timelapse(cells).links, truth)
-                for case, (cells, truth) in cases.items()
-            }
-        yield {"Left out": name} | counts
+            found = counts()
+        ratio = (found + 10) / (usual + 10)
+        worst = ratio.argmax()
+        yield {
+            "Left out": name,
+            "Mean ratio": f"{gmean(ratio):.2f}",
+            "Hit hardest": f"{list(cases)[worst]}, {usual[worst]:,} to {found[worst]:,}",
+        }
 
 
 def columns() -> Rows:
@@ -117,17 +132,12 @@ def spoiled() -> Rows:
     """Division F1 where 2% of the cells a frame begin to be merged, split or missed, and specks appear."""
     for case in "ipsc:2", "migration:2", "epidermis:1":
         masks, truths = zip(*(spoiled_timelapse(case, seed) for seed in range(3)), strict=True)
-        points = [link_timelapse(own).cells[["frame", "label", "y", "x"]] for own in masks]
-        for name, inputs in (case, masks), (f"{case}, positions alone", points):
-            row = {"Data": name}
-            for column, left_out in (
-                ("Not mended", without_mending()),
-                ("No fleeting starts", without_features("fleeting")),
-                ("No missed mothers", patch.object(proposer, "_ORPHANED", 2.0)),
-                ("Cellweave", nullcontext()),
-            ):
-                with left_out:
-                    links = [link_timelapse(cells).links for cells in inputs]
-                scores = map(score_spoiled, truths, links)
-                row[column] = round(np.mean([score["division_f1"] for score in scores]), 3)
-            yield row
+        row = {"Data": case}
+        for column, left_out in ("Not mended", without_mending()), ("Cellweave", nullcontext()):
+            with left_out:
+                scores = [
+                    score_spoiled(truth, link_timelapse(own).links)
+                    for own, truth in zip(masks, truths, strict=True)
+                ]
+            row[column] = f"{np.mean([score['division_f1'] for score in scores]):.3f}"
+        yield row

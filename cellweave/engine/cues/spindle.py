@@ -72,7 +72,7 @@ def _angular_density(
     axes: Axes,
     out: Floats,
 ) -> None:
-    """out = (det(S) (u @ S^-1 @ u)^d)^(-1/2), where u points from each `second` link's offset to the `first`'s.
+    """out = (det(S) (u @ S^-1 @ u)^d)^(-1/2), for the direction u between each division's two offsets.
 
     S = `common`, (1, d, d), + `local` * the sum of `own`, (n, d, d), over the mother's `neighbours`, (n, k).
     """

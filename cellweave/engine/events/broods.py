@@ -84,7 +84,8 @@ class Broods:
             miss = middle - forecast[family]
             errors = [(miss + (size[member] / whole)[:, None] * apart, miss, 0.1)]
             if log_size is not None:
-                errors.append((*np.log([whole, others] / grown[family])[..., None], 0.08))
+                excess = np.log([whole, others] / grown[family])[..., None]
+                errors.append((excess[0], excess[1], 0.08))
             variance = _variance(apart, probability, 0.3)
             log_odds = _log_t(apart, variance) - dimensions / 2 * np.log(2 * np.pi * variance)
             for within, without, least in errors:

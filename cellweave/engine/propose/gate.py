@@ -69,8 +69,9 @@ def _gate(
     targets, and `pairs`, (2, m), two places in that for each division. The last two arguments are scratch.
 
     A move is kept if it is the nearest, an overlap listed after the NEIGHBOURS, the last choice, half of a
-    division, a likely leap, or if need / (1 + distance^2 / 4 variance)^2 > _WORTH_MOVING. A division is kept if its cost,
-    (misfit of the midpoint * misfit of the separation)^3 / the chance that its cells are free, is low.
+    division, a likely leap, or if need / (1 + distance^2 / 4 variance)^2 > _WORTH_MOVING. A division is kept
+    if its cost, (misfit of the midpoint * misfit of the separation)^3 / the chance that its cells are free,
+    is low.
     """
     link_count = pair_count = 0
     for i in range(begin, end):

@@ -72,7 +72,9 @@ def correct(
     earlier, new = located[: len(recorded)], located[len(recorded) :]
     standing = earlier[~_overruled(earlier, new)]
     every = pd.concat([standing, new], ignore_index=True).drop_duplicates(["source", "target", "action"])
-    _refuse(list(_contradictions(every, 2 if tracks.run.get("mode") == "timelapse" else 1)))
+    # More than two daughters are a slip, unless the frames are so far apart that the run found such broods.
+    most = np.bincount(tracks.source).max(initial=2) if tracks.run.get("mode") == "timelapse" else 1
+    _refuse(list(_contradictions(every, most)))
 
     was_debris, is_debris = (_rows(table, "debris")[:, 0] for table in (earlier, every))
     found, solved, missing = mend(tracks, _by_action(earlier), _by_action(every), is_debris, threads)

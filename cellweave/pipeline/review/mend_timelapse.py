@@ -3,10 +3,12 @@
 from collections.abc import Callable, Iterator
 
 import numpy as np
+import pandas as pd
 
 from cellweave.engine import Links
 from cellweave.engine.links import among
 from cellweave.engine.propose.gaps import Span
+from cellweave.engine.solve.constraints import Constraints
 from cellweave.pipeline.review.evidence import Evidence
 from cellweave.pipeline.review.splicing import Change, splice
 
@@ -26,7 +28,10 @@ def mend_window(evidence: Evidence, span: Span, links: Links, change: Change) ->
         return (pairs[:, 0] >= begin) & (pairs[:, 1] < end)
 
     forced, forbidden = (pairs[inside(pairs)] for pairs in change.now)
-    found = evidence.movie(span)(forced=forced - begin, forbidden=forbidden - begin).shifted(begin, begin)
+    # The engine can be bound to two daughters. Those of a larger brood are added afterwards.
+    first_two = forced[pd.Series(forced[:, 0]).groupby(forced[:, 0]).cumcount() < 2]
+    found = evidence.movie(span)(forced=first_two - begin, forbidden=forbidden - begin).shifted(begin, begin)
+    found = Constraints(forced, forbidden).impose(found)
     if len(np.unique(links.source)) < len(links.source):
         found = _with_sisters(found, links, forced, stack.frame)
     mended = splice(links, inside(links.pairs), found, change.upset)

@@ -8,7 +8,7 @@ import pytest
 from cellweave.engine import Beliefs, Cells, Graph
 from cellweave.engine.cues.daughters import Daughters
 from cellweave.engine.cues.flow import MEAN, SLOPE, neighbour_weights, read_flow
-from cellweave.engine.cues.motion import Motion
+from cellweave.engine.cues.motion import Motion, _leap_density
 from cellweave.engine.cues.trait import Trait
 from cellweave.engine.memory import foresee, remember
 from cellweave.engine.propose.stage_jumps import find_jumps
@@ -110,6 +110,13 @@ def test_arrivals_are_described_averaged_and_paired_with_their_cells_links(timel
     slow = [(k, out) for k, at in enumerate(cell) for out in np.flatnonzero(graph.source == at)]
     assert list(zip(arrival, onward, strict=True)) == slow and (velocity == offset[onward]).all()
     np.testing.assert_allclose(wider, -0.7 * graph.measures["log_time"][onward], atol=1e-6)
+
+
+@pytest.mark.parametrize(("dimensions", "sphere"), [(2, 2 * np.pi), (3, 4 * np.pi)])
+def test_the_density_of_leaps_sums_to_one(dimensions, sphere):
+    radius = np.arange(0.005, 200, 0.01)
+    density = _leap_density(np.outer(radius, np.eye(dimensions)[0]))
+    assert density @ radius ** (dimensions - 1) * sphere * 0.01 == pytest.approx(1, abs=1e-3)
 
 
 def test_daughters_are_measured_by_their_centre_of_mass_and_their_distance(timeline, beliefs):

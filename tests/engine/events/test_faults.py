@@ -6,7 +6,7 @@ import pytest
 
 from cellweave import link_timelapse
 
-FRAMES = 14
+FRAMES = 18
 
 
 def masks_of(spoil):
@@ -33,7 +33,7 @@ def assert_one_track_a_cell(tracks):
     assert (cells.groupby("label").track_id.nunique() == 1).all()
 
 
-@pytest.mark.parametrize("length", [1, 3, 5])
+@pytest.mark.parametrize("length", [1, 3, 5, 12])
 def test_both_tracks_come_through_a_merge(length):
     def merge(mask, frame):
         mask[(mask == 2) & (4 <= frame < 4 + length)] = 1
@@ -41,6 +41,15 @@ def test_both_tracks_come_through_a_merge(length):
     tracks = link_timelapse(masks_of(merge))
     assert_one_track_a_cell(tracks)
     assert faults(tracks) == {(frame, 1, "merged") for frame in range(4, 4 + length)}
+
+
+def test_two_cells_that_share_a_mask_from_the_first_frame_are_not_sisters():
+    def merge(mask, frame):
+        mask[(mask == 2) & (frame < 4)] = 1
+
+    tracks = link_timelapse(masks_of(merge))
+    assert_one_track_a_cell(tracks)
+    assert faults(tracks) == {(frame, 1, "merged") for frame in range(4)}
 
 
 @pytest.mark.parametrize("length", [1, 3, 5])

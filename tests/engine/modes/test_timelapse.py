@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 from timelapses import frames_of
 
-from bench.timelapse_cases import jostling_points, packed_points
+from bench.scores import LINK, count_errors
+from bench.timelapse_cases import as_case, jostling_points, packed_points
+from cellweave import link_timelapse
 from cellweave.engine import Cells, link
 from cellweave.evaluation.culture import simulate_timelapse
 
@@ -49,3 +51,25 @@ def test_small_frames_are_judged_together():
     assert not len(link([Cells(points) for points in rng.uniform(0, 5, (6, 24, 2))]).source)
     walks = rng.uniform(0, 5, (24, 2)) + rng.normal(0, 0.1, (6, 24, 2)).cumsum(axis=0)
     assert len(link([Cells(points) for points in walks]).source) > 115
+
+
+def test_nuclei_that_condense_to_divide_and_then_swell_keep_their_tracks():
+    film = simulate_timelapse(200, 12, cycle=30, speed=0.06)
+    cells, truth = film.cells[["frame", "label", "y", "x"]].copy(), film.truth
+    halves = truth[truth.duplicated(LINK[:2], keep=False) & (truth.source_label > 0)]
+    cells["area"] = 450 * np.random.default_rng(0).lognormal(0, 0.04, len(cells))
+    for ends, share in (LINK[:2], 0.55), (LINK[2:], 0.3):
+        condensed = cells.set_index(["frame", "label"]).index.isin(halves.set_index(ends).index)
+        cells.loc[condensed, "area"] *= share * np.random.default_rng(1).lognormal(0, 0.1, condensed.sum())
+    cells["area"] *= cells.frame.map(dict(enumerate(np.linspace(0.9, 1.1, 12))))
+    assert len(halves) > 100 and count_errors(link_timelapse(cells).links, truth) < 15
+
+
+def test_a_cell_that_is_knocked_loose_is_followed():
+    rng = np.random.default_rng(0)
+    points = packed_points(60, rng) + rng.normal(0, 0.03, (12, 60, 2)).cumsum(axis=0)
+    middle = np.linalg.norm(points[0] - points[0].mean(axis=0), axis=1).argsort()
+    for frame, cell in enumerate(middle[:8], 2):
+        points[frame:, cell] += 1.5 * np.array([np.cos(frame), np.sin(frame)])
+    cells, truth = as_case(points, rng, area=rng.lognormal(0, 0.4, 60) * rng.lognormal(0, 0.02, (12, 60)))
+    assert count_errors(link_timelapse(cells).links, truth) == 0

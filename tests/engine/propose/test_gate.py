@@ -14,6 +14,7 @@ def test_the_gate_keeps_the_divisions_and_the_links_that_might_matter():
     parent[near[0, -1]] = 0
     parent[near[1, 2]] = 1
     doubt, may_start, free = rng.random(40), rng.random(40) / 9, rng.random(40) ** 3
+    may_start[::7] = 0.9
     gates = gate.Gates(np.full(40, 0.01), doubt, may_start, free, parent, 0.05, np.full(40, 0.6), 0.2, 2000.0)
     links, pairs = np.empty((2, 2, 1200), np.int32)
     scratch = np.empty(8), np.empty(8, np.int32)
@@ -33,7 +34,7 @@ def test_the_gate_keeps_the_divisions_and_the_links_that_might_matter():
         assert {tuple(target[pair]) for pair in pairs if source[pair[0]] == i} == best
         need = 0.1 + doubt[i] + may_start[own] * (1 + 100 * doubt[i])
         far = 1 + ((points[own] - expected[i]) ** 2).sum(axis=1) / 0.04
-        matters = need / far**2 > gate._WORTH_MOVING
+        matters = (need / far**2 > gate._WORTH_MOVING) | (doubt[i] * may_start[own] > gate._LEAPING)
         assert set(target[source == i]) == {own[0], *own[matters | (parent[own] == i)], *np.ravel(list(best))}
 
 
