@@ -28,6 +28,7 @@ class Sample(NamedTuple):
     points: np.ndarray
     bounds: np.ndarray
     track: np.ndarray
+    area: np.ndarray  # or NaN
 
     def rows(self, section: int) -> slice:
         return slice(*self.bounds[section : section + 2])
@@ -40,9 +41,8 @@ class Sample(NamedTuple):
 
     def of(self, sections: np.ndarray) -> "Sample":
         rows = np.concatenate([np.arange(*self.bounds[k : k + 2]) for k in sections])
-        return Sample(
-            self.points[rows], np.append(0, np.cumsum(np.diff(self.bounds)[sections])), self.track[rows]
-        )
+        bounds = np.append(0, np.cumsum(np.diff(self.bounds)[sections]))
+        return Sample(self.points[rows], bounds, self.track[rows], self.area[rows])
 
 
 def _trust(squared: np.ndarray) -> np.ndarray:

@@ -1,10 +1,10 @@
 """Which sections are torn or ruined, and which are probably in the wrong place."""
 
-from collections.abc import Callable, Sequence
-from functools import cache, lru_cache
+from collections.abc import Callable
+from functools import cache
+from itertools import starmap
 
 import numpy as np
-from scipy.spatial import KDTree
 
 from cellweave.engine import Cells, match
 from cellweave.pipeline.volume.drift import Sample
@@ -12,11 +12,15 @@ from cellweave.report.alignment import ShiftField, as_complex
 from cellweave.transforms.fitting import fit_affine
 
 _REACH = 5
-_WINDOW_CELLS, _PATCHES = 4000, 5  # the patches along each side
-_STANDARD_ERRORS = 4.0
+_PATCHES = 5  # along each side
+_FEWEST_TRACKS, _MOST_TRACKS = 30, 4000
+# A gain that takes more tracks to show is as slight as those that staining makes.
+_STANDARD_ERRORS, _TELLING_TRACKS = 5.0, 1000
 # A section is ruined if its share of linked cells is this far below the usual one.
 _RUINED = 0.35
 _MOST_STRAYS, _HOLES = 4, 3
+
+_Pairs = list[tuple[int, int]]
 
 
 def find_ruined(counts: np.ndarray, linked: np.ndarray) -> np.ndarray:
@@ -45,44 +49,30 @@ def _has_jump(start: np.ndarray, end: np.ndarray) -> bool:
     return any(len(ShiftField(as_complex(points), shift).tears()) for points in (start, end))
 
 
-def find_swapped(aligned: Sequence[Callable[[], np.ndarray]], noise: float) -> np.ndarray:
+def find_swapped(sample: Sample) -> np.ndarray:
     """Sections that would fit between two others nearby clearly better than where they are.
 
-    `aligned` reads the points of sections that are in one block, and `noise` is a link's usual length.
+    Either the cells' sizes would change more smoothly, or far more tracks would continue. A few more prove
+    nothing, since sections that were stained alike show the same cells. Positions depend on the alignment.
     """
-    swapped, count = np.zeros(len(aligned), bool), len(aligned)
-    if count < 4:
-        return swapped
-    middle = aligned[count // 2]()
-    centre = np.median(middle, axis=0)
-    reach = _reach(middle, centre)
-    limit = np.partition(reach, _WINDOW_CELLS)[_WINDOW_CELLS] if len(reach) > _WINDOW_CELLS else np.inf
-
-    @lru_cache(4 * _REACH)
-    def tree(section: int) -> KDTree:
-        return KDTree((points := aligned[section]())[_reach(points, centre) <= limit])
+    count = len(sample.bounds) - 1
 
     @cache
-    def one_way(ours: int, theirs: int) -> tuple[float, float]:
-        way = np.minimum(tree(theirs).query(tree(ours).data)[0] / (4 * noise), 1)
-        return (way.mean() / 2, _variance_of_mean(way, tree(ours).data) / 4) if len(way) else (0, 0)
+    def shared(first: int, second: int) -> int:
+        return len(sample.links(first, second)[0]) if first < second else shared(second, first)
 
-    def length(*path: tuple[int, int]) -> np.ndarray:
-        """How unlike the sections of each pair are, summed, and the variance of that."""
-        return np.sum([way for a, b in path for way in (one_way(a, b), one_way(b, a))], axis=0)
-
-    # The nearest cell stands for the partner, which it need not be if links reach half way to the next cell.
-    if not (own := tree(count // 2)).n or noise > np.median(own.query(own.data, [2])[0]) / 2:
-        return swapped
     moves = []
     # An end section has one neighbour, so a noisy one would always seem to belong there.
     for k in range(1, count - 1):
-        for slot in {*range(max(k - _REACH, 0), min(k + _REACH, count - 1))} - {k - 1, k}:
-            now = length((k - 1, k), (k, k + 1), (slot, slot + 1))
-            then = length((k - 1, k + 1), (slot, k), (k, slot + 1))
-            if now[0] - then[0] > _STANDARD_ERRORS * np.sqrt(now[1] + then[1]) + 1e-9:
-                moves.append((round(now[0] - then[0], 9), k, slot))
-    explained = np.zeros(count, bool)
+        near = range(max(k - _REACH, 0), min(k + _REACH + 1, count))
+        points, radii = _radii_around(sample, k, near)
+        for slot in set(near[:-1]) - {k - 1, k}:
+            now = [(k - 1, k), (k, k + 1), (slot, slot + 1)]
+            then = [(k - 1, k + 1), (slot, k), (k, slot + 1)]
+            before, after = (sum(starmap(shared, pairs)) for pairs in (now, then))
+            if after > 2 * before + _FEWEST_TRACKS or _is_smoother(points, radii, now, then):
+                moves.append((after - before, k, slot))
+    swapped, explained = np.zeros((2, count), bool)
     for _, k, slot in sorted(moves, reverse=True):
         if not explained[k] and not explained[slot : slot + 2].all():
             explained[min(k, slot + 1) - 1 : max(k, slot) + 2] = swapped[k] = True
@@ -91,15 +81,36 @@ def find_swapped(aligned: Sequence[Callable[[], np.ndarray]], noise: float) -> n
     return swapped
 
 
-def _variance_of_mean(values: np.ndarray, points: np.ndarray) -> float:
-    """Where the alignment is too stiff for a warp, whole patches err together, and each counts as one."""
-    row, column = ((points - points.min(axis=0)) / (np.ptp(points, axis=0) + 1e-9) * _PATCHES).astype(int).T
-    patches = np.bincount(row * _PATCHES + column, values - values.mean())
-    return float(max(values.var() * len(values), patches @ patches)) / len(values) ** 2
+def _radii_around(sample: Sample, section: int, near: range) -> tuple[np.ndarray, dict[int, np.ndarray]]:
+    """Some cells of a section, and their radii in each section `near`, or NaN."""
+    rows = np.arange(*sample.bounds[section : section + 2])
+    rows, radii = rows[:: len(rows) // _MOST_TRACKS + 1], {}
+    for k in near:
+        radii[k], theirs = np.full(len(rows), np.nan), sample.rows(k)
+        _, i, j = np.intersect1d(sample.track[rows], sample.track[theirs], True, return_indices=True)
+        radii[k][i] = np.sqrt(sample.area[theirs][j])
+    return sample.points[rows], radii
 
 
-def _reach(points: np.ndarray, centre: np.ndarray) -> np.ndarray:
-    return np.maximum(*np.abs(points - centre).T)
+def _is_smoother(points: np.ndarray, radii: dict[int, np.ndarray], now: _Pairs, then: _Pairs) -> bool:
+    """Whether the radii differ less across the pairs `then`, on the tracks that all those sections show.
+
+    Each section is in as many pairs of both kinds, so its own noise cancels.
+    """
+    sections = {k for pair in now for k in pair}
+    if (seen := np.all([radii[k] > 0 for k in sections], axis=0)).sum() < _FEWEST_TRACKS:
+        return False
+    radius = {k: radii[k][seen] - radii[k][seen].mean() for k in sections}
+    radius = {k: own / (own.std() + 1e-6 * radii[k][seen].mean()) for k, own in radius.items()}
+    before, after = (np.sum([(radius[a] - radius[b]) ** 2 for a, b in own], axis=0) for own in (now, then))
+    gain = before - after
+    gain = gain.clip(*np.percentile(np.abs(gain), 90) * np.array([-1, 1]))
+    # Where a section is folded or out of focus, whole patches err together, and each counts as one.
+    places = points[seen] - points[seen].min(axis=0)
+    row, column = (places / (places.max(axis=0) + 1e-9) * _PATCHES).astype(int).T
+    patches = np.bincount(row * _PATCHES + column, gain - gain.mean()) / len(gain)
+    variance = max(gain.var() / min(len(gain), _TELLING_TRACKS), patches @ patches)
+    return bool(gain.mean() > _STANDARD_ERRORS * np.sqrt(variance) + 1e-9)
 
 
 def find_strays(

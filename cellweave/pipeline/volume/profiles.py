@@ -10,7 +10,6 @@ import pandas as pd
 
 from cellweave.io.records import (
     Beside,
-    Chained,
     Chosen,
     Computed,
     Held,
@@ -22,16 +21,12 @@ from cellweave.pipeline.graph.excerpt import CELL_ID
 from cellweave.pipeline.volume.layout import Layout
 from cellweave.pipeline.volume.markers import Section, Stains, section_levels
 from cellweave.pipeline.work.runner import Runner
-from cellweave.report.content import Census
 from cellweave.transforms import Transform
 
 # Columns that the blocks gain.
 PLACES = {axis: f"_cellweave_aligned_{axis}" for axis in "zyx"}
 LEVEL = "_cellweave_level_{}"  # of the first marker of each section, the second, ...
 FILLED = "_cellweave_filled"  # the volume in the gap that the link into a profile crosses
-
-# The usual length of a link is taken from no more than this.
-_MOST_LENGTHS = 1_000_000
 
 
 def points_of(table: Record, names: Sequence[str]) -> np.ndarray:
@@ -102,18 +97,14 @@ def _place(
     return found | {"stains": stains}
 
 
-def measure_links(
-    blocks: Blocks, census: Census, layout: Layout, runner: Runner
-) -> tuple[Blocks, np.ndarray, Record]:
-    """With what is `FILLED`; the median length of the links into each section; and a sample, as `length`."""
-    step = census.totals["links"] // _MOST_LENGTHS + 1
-    found = runner.run([partial(_measure, blocks.around(own), own, layout, step) for own in blocks.parts])
-    lengths = Chained((Chosen(own, {"length": "length"}) for own in found), {"length": "float64"})
+def measure_links(blocks: Blocks, layout: Layout, runner: Runner) -> tuple[Blocks, np.ndarray]:
+    """With what is `FILLED`, and the median length of the links into each section."""
+    found = runner.run([partial(_measure, blocks.around(own), own, layout) for own in blocks.parts])
     residuals = np.array([length for own in found for length in own["residuals"]])
-    return blocks.beside(Chosen(own, {FILLED: FILLED}) for own in found), residuals, lengths
+    return blocks.beside(Chosen(own, {FILLED: FILLED}) for own in found), residuals
 
 
-def _measure(blocks: Blocks, block: Block, layout: Layout, step: int) -> dict[str, Any]:
+def _measure(blocks: Blocks, block: Block, layout: Layout) -> dict[str, Any]:
     names = [PLACES["y"], PLACES["x"], "area"]
     target = np.flatnonzero((previous := block.table[PREVIOUS]) >= 0)
     rows = previous[target], target + block.rows.start
@@ -125,8 +116,7 @@ def _measure(blocks: Blocks, block: Block, layout: Layout, step: int) -> dict[st
     areas = [layout.areas(*own) * np.prod(layout.pixel) for own in ((one, first), (other, second))]
     filled = np.zeros(len(previous))
     filled[target] = gap * (areas[0] + areas[1]) / 2
-    sampled = lengths[rows[1] % step == 0]
-    return {FILLED: filled, "length": sampled, "residuals": median_lengths(lengths, second, block.frames)}
+    return {FILLED: filled, "residuals": median_lengths(lengths, second, block.frames)}
 
 
 def median_lengths(lengths: np.ndarray, section: np.ndarray, sections: range) -> list[float]:

@@ -290,9 +290,9 @@ def reconstruct(
             with_ids(blocks, ids), layout, stack.transforms, sections, values, runner
         )
         names, notes = name_markers(stains, values, notes)
-        profiles, residuals, lengths = measure_links(profiles, census, layout, runner)
+        profiles, residuals = measure_links(profiles, layout, runner)
         describe = partial(
-            describe_sections, profiles, census, layout, stack.coarse, stack.by_images, residuals, lengths
+            describe_sections, profiles, census, layout, stack.coarse, stack.by_images, residuals
         )
         table, *parts = runner.run([describe, *marker_pieces(profiles, layout, stains, names)])
     units = {"pixel_size": min(layout.pixel), "unit": layout.unit, "depth_unit": layout.depth_unit}

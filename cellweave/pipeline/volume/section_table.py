@@ -1,17 +1,14 @@
 """The rows of sections.csv."""
 
-from functools import partial
-
 import numpy as np
 import pandas as pd
 
 from cellweave.engine import Cells
-from cellweave.io.records import Record
 from cellweave.pipeline.graph.blocks import Blocks
 from cellweave.pipeline.volume.alignment import StackAlignment
 from cellweave.pipeline.volume.flags import find_ruined, find_strays, find_swapped, find_torn
 from cellweave.pipeline.volume.layout import Layout
-from cellweave.pipeline.volume.profiles import PLACES, points_of
+from cellweave.pipeline.volume.profiles import points_of
 from cellweave.report.content import Census
 
 FLAGS = ("mirrored", "torn", "ruined", "out_of_order")
@@ -30,12 +27,8 @@ def describe_sections(
     alignment: StackAlignment,
     by_images: np.ndarray,
     residuals: np.ndarray,
-    lengths: Record,
 ) -> pd.DataFrame:
-    """Reads a few sections at a time. `lengths` is a sample of the links', as `length`."""
-
-    def aligned(section: int) -> np.ndarray:
-        return points_of(profiles.read_frame(section, names := [PLACES["y"], PLACES["x"]]), names)
+    """Reads a few sections at a time."""
 
     def cells(section: int) -> Cells:
         own = profiles.read_frame(section, ["y", "x", "area"])
@@ -49,10 +42,10 @@ def describe_sections(
     # Where no cells continue, a want of links says nothing against a section.
     judged = (np.median(links["linked_share"]) > 0 or not by_images.any()) and linked.any()
     ruined, misplaced = find_ruined(counts, linked) & judged, np.zeros(len(counts), bool)
-    noise = np.median(sample) + 1e-9 if len(sample := lengths["length"]) else np.nan
     for block in np.unique(alignment.block[alignment.block >= 0]):
-        members = np.flatnonzero((alignment.block == block) & ~ruined).tolist()
-        misplaced[members] = find_swapped([partial(aligned, k) for k in members], noise)
+        members = np.flatnonzero((alignment.block == block) & ~ruined)
+        if len(members) > 3:
+            misplaced[members] = find_swapped(alignment.sample.of(members))
     if ruined.any():
         strays = find_strays(cells, counts, ruined, np.append(census.linked_shares, 0))
         ruined, misplaced = ruined & ~strays, misplaced | strays

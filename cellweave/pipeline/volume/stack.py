@@ -73,7 +73,7 @@ def align_sections(
 
 def _sample(blocks: Blocks, share: float) -> dict[str, np.ndarray]:
     """The cells of this share of the tracks. Unlinked cells say nothing, and are not among them."""
-    own = read(blocks.parts[0].table, ["y", "x", "track_id", LENGTH])
+    own = read(blocks.parts[0].table, ["y", "x", "area", "track_id", LENGTH])
     rows = np.flatnonzero((own.pop(LENGTH) != 1) & in_sample(own["track_id"], share))
     return {name: column[rows] for name, column in own.items()} | {
         "section": blocks.frame(rows + blocks.parts[0].rows.start)
@@ -83,8 +83,9 @@ def _sample(blocks: Blocks, share: float) -> dict[str, np.ndarray]:
 def _align_sample(cells: Record, stretch: np.ndarray) -> StackAlignment:
     section, track = cells["section"], np.unique(cells["track_id"], return_inverse=True)[1]
     bounds = section.searchsorted(np.arange(len(stretch) + 1))
+    points, area = points_of(cells, "yx") * stretch[section], np.asarray(cells["area"], np.float64)
     with one_blas_thread():
-        return align_stack(Sample(points_of(cells, "yx") * stretch[section], bounds, track))
+        return align_stack(Sample(points, bounds, track, area))
 
 
 def _only_wander(blocks: Blocks, section: int, stretch: np.ndarray) -> bool:

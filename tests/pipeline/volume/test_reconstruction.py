@@ -4,12 +4,12 @@ import pytest
 
 import cellweave
 from bench.data import data_folder
+from bench.section_cases import ultraplex_case
 from bench.volume import chain_pairs, position_error
 from cellweave import InputError
 from cellweave.cli import main
 from cellweave.cli.summary import summary
 from cellweave.evaluation.tissue import simulate_tissue
-from cellweave.pipeline.volume.flags import find_swapped
 from cellweave.pipeline.volume.reconstruction import reconstruct
 from cellweave.pipeline.volume.section_table import FLAGS
 
@@ -117,7 +117,8 @@ def test_ultraplex_file_names_are_no_markers():
     assert found.marker_names == [f"section_{number}" for number in range(9)]
     assert found.markers["section_8"].count() == 1172
     assert found.markers.loc[0, "section_0"] == pytest.approx(62065.977)
-    assert flagged(found) == {"torn": [0]}
+    # The brightness and the shapes of the nuclei, which the flag does not read, put 7 before 6 as well.
+    assert flagged(found) == {"torn": [0], "out_of_order": [6, 7]}
     with pytest.raises(InputError, match="other places"):
         reconstruct(tracks, measurements=[pd.read_csv(results[1])] * 9)
 
@@ -147,10 +148,8 @@ def test_bad_sections_are_flagged_and_bend_no_others(with_links):
     order = [*range(15), 16, 15, *range(17, 29)]
     order.insert(5, 29)
     cells["frame"] = np.argsort(order)[cells["frame"]]
-    path = cells[~cells["frame"].isin([5, 12])].sort_values(["identity", "frame"])
-    ends = path[["frame", "label"]].to_numpy()
-    links = np.hstack([ends[:-1], ends[1:]])[np.diff(path["identity"]) == 0]
-    found = reconstruct(with_links(cells, links))
+    cells["identity"] = cells["identity"].mask(cells["frame"].isin([5, 12]), -1 - cells.index.to_series())
+    found = reconstruct(linked_by_identity(with_links, cells))
     assert flagged(found) == {"mirrored": [3], "torn": [8], "ruined": [12], "out_of_order": [5, 16, 17]}
     sound = ~found.aligned["frame"].isin([5, 12])
     true = tissue.aligned[cells.sort_values(["frame", "label"]).index]
@@ -192,12 +191,31 @@ def test_a_section_at_another_magnification_changes_no_volume():
     assert found.sections["residual"].max() < 1.1 * plain.sections["residual"].max()
 
 
-def test_a_warp_that_the_alignment_cannot_follow_puts_no_section_out_of_order():
-    rng = np.random.default_rng(0)
-    points, turns = rng.uniform(0, 600, (3600, 2)), rng.uniform(0, 7, (12, 2))
-    waves = 0.03 * np.stack([np.cos(turns), np.sin(turns)], axis=1)  # twenty spacings long
-    sections = [points + 5 * np.sin(points @ wave + rng.uniform(0, 7, 2)) for wave in waves]
-    assert not find_swapped([own.copy for own in sections], 5.0).any()
+def linked_by_identity(with_links, cells):
+    path = cells.sort_values(["identity", "frame"])
+    ends = path[["frame", "label"]].to_numpy()
+    return with_links(cells, np.hstack([ends[:-1], ends[1:]])[np.diff(path["identity"]) == 0])
+
+
+def test_stains_that_alternate_put_no_section_out_of_order(with_links):
+    """Each shows its own 80% of the cells, so a section is most like the next but one."""
+    tissue = simulate_tissue(2500, 6, turn=True)
+    shown = np.random.default_rng(0).random((2, tissue.identity.max() + 1)) < 0.8
+    cells = tissue.cells.assign(identity=tissue.identity)[shown[tissue.cells["frame"] % 2, tissue.identity]]
+    assert not flagged(reconstruct(linked_by_identity(with_links, cells)))
+
+
+def test_a_thick_section_that_shares_no_cells_with_its_neighbours_is_out_of_order(with_links):
+    tissue = simulate_tissue(300, 10, thickness=0.3, turn=True)
+    frame = np.argsort([0, 1, 3, 4, 5, 6, 2, 7, 8, 9])[tissue.cells["frame"]]
+    cells = tissue.cells.assign(identity=tissue.identity, frame=frame).drop(columns="area")
+    assert flagged(reconstruct(linked_by_identity(with_links, cells))) == {"out_of_order": [6]}
+
+
+def test_real_sections_that_traded_places_are_out_of_order():
+    cells = ultraplex_case("given", 0)[0]
+    found = reconstruct(cellweave.link_sections(cells.replace({"frame": {2: 3, 3: 2, 6: 7, 7: 6}})))
+    assert flagged(found)["out_of_order"] == [2, 3]
 
 
 def test_a_large_section_is_aligned_as_closely_as_a_small_one():
