@@ -64,9 +64,10 @@ def registration():
 def nuclei_and_rings():
     from cellweave.features.rings import rings
     from cellweave.features.segmenters.basins import depth, watershed
+    from cellweave.features.segmenters.ellipses import mend_by_shape
 
     inside = blobs(24) > 0.52
-    labels = watershed(depth(inside, np.ones(2)), inside, 0.8)[0]
+    labels = mend_by_shape(*watershed(depth(inside, np.ones(2)), inside, 0.8), inside.shape, 3.0)
     return np.append(labels, rings(inside.astype(np.uint8), 2.0, (1.0, 1.0)))
 
 

@@ -6,6 +6,7 @@ import tifffile
 from scipy import ndimage
 from scipy.spatial import cKDTree
 from skimage.draw import ellipse
+from skimage.measure import regionprops
 
 from bench.nucleus_cases import matches, speckled
 from cellweave.cli import main
@@ -13,6 +14,7 @@ from cellweave.errors import InputError, MissingExtraError
 from cellweave.evaluation.culture import simulate_timelapse
 from cellweave.evaluation.render import render
 from cellweave.features.measure import measure
+from cellweave.features.segmenters.ellipses import _misfit, _sums
 from cellweave.features.segmenters.nuclei import segment_nuclei
 from cellweave.io.images.masks import open_masks
 from cellweave.pipeline.inputs import segmentation
@@ -85,6 +87,22 @@ def test_two_nuclei_with_no_neck_are_parted_and_a_large_one_is_not():
     truth = ellipses((50, 280, 19, 11, 0.45), (50, 296, 19, 11, -0.45), (170, 290, 30, 17, 1))
     found = segment_nuclei(photograph(100 * (truth > 0))[..., None])
     assert len(matches(found, truth)) == found.max() == 19
+
+
+def test_a_masks_misfit_is_what_it_lacks_of_its_own_ellipse():
+    mask = ellipses((50, 280, 19, 11, 0.45))
+    mask[100:140, 260:290] = 18
+    y, x = np.nonzero(mask)
+    found = _misfit(_sums(y * 1.0, x * 1.0, mask[y, x].astype(int), 19))[1:]
+    slow = [np.pi * own.axis_major_length * own.axis_minor_length / 4 - own.area for own in regionprops(mask)]
+    assert found == pytest.approx(slow, abs=1.5) and found[17] == pytest.approx(1200 * (np.pi / 3 - 1))
+
+
+def test_a_long_nucleus_with_a_dim_waist_is_one():
+    truth = ellipses((120, 290, 30, 9, 0))
+    waist = 1 - 0.45 * np.exp(-((np.arange(240)[:, None] - 120) ** 2) / 100)
+    found = segment_nuclei(photograph(100 * (truth > 0) * waist)[..., None])
+    assert len(matches(found, truth)) == found.max() == 17
 
 
 def test_a_nucleus_at_the_limit_of_detection_is_found_whole():

@@ -12,7 +12,7 @@ from cellweave.features.measure import measure
 from cellweave.features.pixels import finite
 from cellweave.features.runs import relabel
 from cellweave.features.segmenters.basins import depth, watershed
-from cellweave.features.segmenters.ellipses import part_pairs
+from cellweave.features.segmenters.ellipses import mend_by_shape
 from cellweave.features.segmenters.plausibility import compact_share
 from cellweave.transforms.filters import blur
 
@@ -100,8 +100,8 @@ def label_nuclei(image: np.ndarray, model: NucleusModel) -> np.ndarray:
     height = blur(depth(inside, step), 0.15 * radius / step)
     height += _DIMMING * radius * np.log(np.maximum(around, floor + 1e-20))
     index, basin = watershed(height, inside, _NECK * radius)
-    if inside.ndim == 2:
-        basin = part_pairs(*np.divmod(index, inside.shape[1]), basin, radius / np.sqrt(step[0]))
+    if inside.ndim == 2 and len(index):
+        basin = mend_by_shape(index, basin, inside.shape, radius / np.sqrt(step[0]))
     # A nucleus is the brightest thing near its own centre; the glow round one nowhere is.
     kept = np.bincount(basin, smooth.ravel()[index] > np.maximum(0.8 * brightest.ravel()[index], floor)) > 0
     kept &= np.bincount(basin) > np.pi * np.prod(np.minimum(_SMALLEST * radius / step, inside.shape))
