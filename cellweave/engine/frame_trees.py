@@ -54,7 +54,9 @@ class FrameTrees(NamedTuple):
         self, frame: np.ndarray, queries: Floats, count: int, own: bool, threads: int | None
     ) -> Neighbours:
         found = Neighbours(np.empty((len(queries), count), np.int32), np.empty((len(queries), count)))
-        run_chunks(_search_frames, len(queries), self, frame, queries, own, *found, threads=threads)
+        run_chunks(
+            _search_frames, len(queries), self, frame, queries, own, *found, threads=threads, grain=768
+        )
         return found
 
 

@@ -6,12 +6,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cellweave._runtime import thread_map
+from cellweave._runtime import kernel, thread_map
 from cellweave.engine.arrays import Floats, Indices, squared_length
 from cellweave.engine.cells import Cells
 from cellweave.engine.frame_trees import FrameTrees
 from cellweave.engine.graph import Stack
 from cellweave.engine.tree import Tree, build_tree
+from cellweave.engine.vectors import Axes
 
 NEIGHBOURS = 12
 _TICKS = 2**24 - 3  # a prime, so that round coordinates seldom fall half way between two
@@ -53,12 +54,23 @@ class Timeline:
 
     def exposure(self, points: Floats, sd: Floats) -> Floats:
         """Log odds that a point, known to within `sd`, is out of the field; 0 well inside it."""
-        depth = np.full(len(points), np.inf, np.float32)
-        for axis, low, high in zip(points.T, *self.field, strict=True):
-            np.minimum(depth, np.minimum(axis - low, high - axis), out=depth, casting="same_kind")
-        depth /= sd
-        outside = 0.5 - 0.5 * depth / np.sqrt(2 + depth**2)
-        return np.log((1 + 100 * outside) / (1.01 - outside))
+        odds = np.empty(len(points), np.float32)
+        _odds_outside(points, sd, *self.field, self.trees.trees.axes, odds)
+        return np.log(odds)
+
+
+@kernel
+def _odds_outside(points: Floats, sd: Floats, low: Floats, high: Floats, axes: Axes, out: Floats) -> None:
+    """out = (1 + 100 p) / (1.01 - p), where p = (1 - z / sqrt(2 + z^2)) / 2.
+
+    z is the depth of each of `points`, (n, d), in the box from `low` to `high`, (d,), over its `sd`, (n,).
+    """
+    for i in range(len(points)):
+        depth = np.inf
+        for axis in range(len(axes)):
+            depth = min(depth, points[i, axis] - low[axis], high[axis] - points[i, axis])
+        outside = 0.5 - 0.5 * depth / math.sqrt(2 * sd[i] * sd[i] + depth * depth)
+        out[i] = (1 + 100 * outside) / (1.01 - outside)
 
 
 def build_timeline(frames: Sequence[Cells], times: Floats, index: list[int], threads: int | None) -> Timeline:

@@ -25,13 +25,14 @@ class _Fate:
 
     def __init__(self, motion: Motion, features: Features, prior: Features, blind_frame: int) -> None:
         """The event cannot be seen in the `blind_frame`, which is the first or the last."""
-        self.motion, self.timeline, self._features = motion, motion.timeline, features
+        self.motion, self.timeline = motion, motion.timeline
         frame = self.timeline.cells.frame
         self._possible, prior = frame != frame[blind_frame], dict.fromkeys(features, 0.0) | prior
         # Among few cells, one doubtful event could teach the model to expect exactly that event.
         self.model = Logistic(prior | {"frequency": 0.5}, 2.0 + 1000 / len(frame), 0.3)
         self._company = self.timeline.among_others(np.ones(len(frame), np.float32))
-        self._describe(dict.fromkeys(self.model.names, 0.0))
+        self._design = self.model.design(dict.fromkeys(self.model.names, 0.0) | features, len(frame))
+        self._describe({})
 
     @property
     def log_odds(self) -> Floats:
@@ -42,8 +43,10 @@ class _Fate:
         return 0.0
 
     def _describe(self, features: Features) -> None:
-        features = features | self._features | {"outside": self._outside()}
-        self._design = self.model.design(features, len(self.timeline))
+        """Renew those that follow from the beliefs."""
+        for name, values in (features | {"outside": self._outside()}).items():
+            if name in self.model.names:
+                self._design[self.model.names.index(name)] = values
 
     def _refit(self, happened: Floats, moved: Floats, **features: Floats | float) -> None:
         happened = happened * self._possible
@@ -74,12 +77,12 @@ class End(_Fate):
 
 class Start(_Fate):
     def __init__(self, motion: Motion, features: Features) -> None:
+        timeline, shift = motion.timeline, np.diff(motion.jumps.stage, axis=0, prepend=0)
+        self._unshifted = timeline.points - shift.take(timeline.cells.frame, axis=0)
         super().__init__(motion, features, {"one": -4.8, "outside": 0.8, "fleeting": 0.0}, 0)
 
     def _outside(self) -> Floats:
-        motion, shift = self.motion, np.diff(self.motion.jumps.stage, axis=0, prepend=0)
-        came_from = self.timeline.points - shift.take(self.timeline.cells.frame, axis=0) - motion.velocity
-        return self.timeline.exposure(came_from, np.sqrt(motion.variance))
+        return self.timeline.exposure(self._unshifted - self.motion.velocity, np.sqrt(self.motion.variance))
 
     def fit(self, graph: Graph, beliefs: Beliefs) -> None:
         frame = self.timeline.cells.frame
@@ -105,7 +108,7 @@ class Division(_Fate):
             "young": young,
             "growth": self._size.growth if self._size else 0.0,
         }
-        self._refit(beliefs.divides, beliefs.moves, size=0.0, **past)
+        self._refit(beliefs.divides, beliefs.moves, **past)
 
     def score(self, graph: Graph) -> Scores:
         log_odds = self.log_odds + np.log(self.timeline.interval)

@@ -223,7 +223,7 @@ class Mender:
         log_odds += np.log((self._merged + 1) / (len(mother) + 3)) + np.minimum(
             partings.evidence[mother] + 2, 0
         )
-        for k in (self._parent[first] < 0).nonzero()[0]:
+        for k in ((self._parent[first] < 0) & (log_odds > -7)).nonzero()[0]:
             smaller, larger = sorted(partings.cells[:, mother[k]], key=self._area.__getitem__)
             self._probability[smaller] /= 1 + np.exp(log_odds[k])
             if log_odds[k] > 0:

@@ -42,7 +42,7 @@ def gated(timeline: Timeline, expected: Floats, near: Indices, gates: Gates, thr
         counts = _gate(begin, end, *cells, gates, links, pairs, *scratch)
         return links[:, : counts[0]], pairs[:, : counts[1]]
 
-    links, pairs = zip(*run_chunks(gate, len(near), threads=threads, grain=1024), strict=True)
+    links, pairs = zip(*run_chunks(gate, len(near), threads=threads, grain=2048), strict=True)
     before = np.cumsum([0, *(part.shape[1] for part in links)], dtype=np.int32)
     first, second = np.hstack([part + count for part, count in zip(pairs, before, strict=False)])
     source, target = np.hstack(links)

@@ -76,5 +76,5 @@ def _is_flat(roles: Roles, frames: list[np.ndarray]) -> bool:
         return False
     if values[name].isna().all() or (name != "z" and values[name].unique().tolist() in ([0], [1])):
         return True
-    depths = pd.Series(roles.position("z")).groupby(frames).agg(["min", "max"])
-    return len(values) >= 4 * len(depths) > 0 and bool((depths["min"] == depths["max"]).all())
+    depths = pd.Series(roles.position("z")).groupby(frames)
+    return len(values) >= 4 * depths.ngroups > 0 and np.array_equal(depths.min(), depths.max())

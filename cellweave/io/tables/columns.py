@@ -12,7 +12,7 @@ def numbers(table: pd.DataFrame, name: str, where: object, *, whole: bool = Fals
     if column.dtype.kind not in "iuf":
         column = pd.to_numeric(column.astype("string"), errors="coerce")
     if whole and column.dtype.kind in "iu" and not column.hasnans:
-        refuse(table, name, where, (column > np.iinfo(np.int64).max).to_numpy(bool), "a number below 2^63")
+        refuse(table, name, where, column.to_numpy() > np.iinfo(np.int64).max, "a number below 2^63")
         return column.to_numpy(np.int64)
     values = column.to_numpy(np.float64, na_value=np.nan)
     refuse(table, name, where, ~np.isfinite(values), "a finite number")

@@ -44,7 +44,7 @@ class FrameCells:
         return np.diff(self.start)
 
     def rows(self, index: int) -> slice:
-        return slice(*self.start[index : index + 2])
+        return slice(self.start[index], self.start[index + 1])
 
     def frame(self, rows: np.ndarray) -> np.ndarray:
         """The frame that holds each row."""
@@ -59,8 +59,9 @@ class FrameCells:
         self, index: int, embedding: Any = None, log_variance: Any = None, **measured: np.ndarray
     ) -> Cells:
         """Positions are scaled by the spacing. What is `measured` joins the features."""
-        points = np.column_stack([axis[self.rows(index)] for axis in self._axes]) * self._spacing
-        features = {name: values[self.rows(index)] for name, values in self._features.items()}
+        rows = self.rows(index)
+        points = np.column_stack([axis[rows] for axis in self._axes]) * self._spacing
+        features = {name: values[rows] for name, values in self._features.items()}
         return Cells(points, self.size(index), embedding, log_variance, features | measured)
 
     def linked_shares(self, links: Links) -> np.ndarray:

@@ -25,8 +25,10 @@ def fitted(dimensions, axes_at):
 def test_a_division_is_scored_by_an_angular_gaussian_of_its_neighbours(dimensions):
     cue, scores, axes = fitted(dimensions, lambda points: points - points.mean(axis=0))
     assert cue.local > 0 and scores.mean() > 0.3
+    common = 10 * np.eye(dimensions) + dimensions * axes.T @ axes
+    np.testing.assert_allclose(cue._common[0], common * dimensions / common.trace(), atol=1e-5)
     for score, axis, near in zip(scores, axes, cue._timeline.neighbours, strict=False):
-        scatter = cue._common + cue.local * dimensions * axes[near].T @ axes[near]
+        scatter = cue._common[0] + cue.local * dimensions * axes[near].T @ axes[near]
         density = np.linalg.det(scatter) ** -0.5 * (axis @ np.linalg.solve(scatter, axis)) ** (
             -dimensions / 2
         )

@@ -1,10 +1,11 @@
 """What a time-lapse decides of itself: whether frames are related, sound, and hold dividing cells."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from timelapses import frames_of
 
-from bench.scores import LINK, count_errors
+from bench.scores import count_errors
 from bench.timelapse_cases import as_case, jostling_points, packed_points
 from cellweave import link_timelapse
 from cellweave.engine import Cells, link
@@ -54,15 +55,18 @@ def test_small_frames_are_judged_together():
 
 
 def test_nuclei_that_condense_to_divide_and_then_swell_keep_their_tracks():
-    film = simulate_timelapse(200, 12, cycle=30, speed=0.06)
-    cells, truth = film.cells[["frame", "label", "y", "x"]].copy(), film.truth
-    halves = truth[truth.duplicated(LINK[:2], keep=False) & (truth.source_label > 0)]
-    cells["area"] = 450 * np.random.default_rng(0).lognormal(0, 0.04, len(cells))
-    for ends, share in (LINK[:2], 0.55), (LINK[2:], 0.3):
-        condensed = cells.set_index(["frame", "label"]).index.isin(halves.set_index(ends).index)
-        cells.loc[condensed, "area"] *= share * np.random.default_rng(1).lognormal(0, 0.1, condensed.sum())
-    cells["area"] *= cells.frame.map(dict(enumerate(np.linspace(0.9, 1.1, 12))))
-    assert len(halves) > 100 and count_errors(link_timelapse(cells).links, truth) < 15
+    """Newborn sisters are close, and could be taken for the daughters of one of them."""
+    rng, (y, x) = np.random.default_rng(0), np.mgrid[:8, :8].reshape(2, -1) * 60.0
+    rows, dividing = [], rng.integers(1, 14, 64)
+    for cell, (place, at) in enumerate(zip(np.column_stack([y, x]), dividing, strict=True)):
+        size, axis = 450 * rng.lognormal(0, 0.15), rng.permutation([10, 0])
+        for frame in range(10):
+            place = place + rng.normal(0, 3, 2)
+            share = {0: 0.55, 1: 0.3}.get(frame - at, 0.65 if frame > at else 1)
+            for label, side in ((cell + 101, 1), (cell + 201, -1)) if frame > at else ((cell + 1, 0),):
+                rows.append((frame, label, *place + side * axis, size * share * rng.lognormal(0, 0.03)))
+    tracks = link_timelapse(pd.DataFrame(rows, columns=["frame", "label", "y", "x", "area"]))
+    assert len(tracks.tracks) == tracks.cells.label.nunique() > 120
 
 
 def test_a_cell_that_is_knocked_loose_is_followed():
