@@ -131,3 +131,12 @@ def test_daughters_are_measured_by_their_centre_of_mass_and_their_distance(timel
         np.testing.assert_allclose(midpoint[k], np.average(steps, 0, masses), atol=1e-5)
         apart = 2 * np.linalg.norm(steps[0] - steps[1])
         np.testing.assert_allclose(separation[k], np.log(np.hypot(apart, 0.15)), atol=1e-5)
+
+
+def test_exposure_rises_smoothly_across_the_nearest_edge(timeline):
+    points, sd = 1.5 * timeline.points - 2, np.linspace(0.1, 1, 120, dtype=np.float32)
+    low, high = timeline.field
+    depth = np.minimum(points - low, high - points).min(axis=1) / sd
+    outside = (1 - depth / np.sqrt(2 + depth**2)) / 2
+    slow = np.log((1 + 100 * outside) / (1.01 - outside))
+    np.testing.assert_allclose(timeline.exposure(points, sd), slow, atol=1e-4)

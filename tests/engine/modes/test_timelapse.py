@@ -55,18 +55,20 @@ def test_small_frames_are_judged_together():
 
 
 def test_nuclei_that_condense_to_divide_and_then_swell_keep_their_tracks():
-    """Newborn sisters are close, and could be taken for the daughters of one of them."""
-    rng, (y, x) = np.random.default_rng(0), np.mgrid[:8, :8].reshape(2, -1) * 60.0
-    rows, dividing = [], rng.integers(1, 14, 64)
+    rng, (y, x) = np.random.default_rng(0), np.mgrid[:14, :14].reshape(2, -1) * 35.0
+    rows, dividing = [], rng.integers(1, 60, 196)
     for cell, (place, at) in enumerate(zip(np.column_stack([y, x]), dividing, strict=True)):
         size, axis = 450 * rng.lognormal(0, 0.15), rng.permutation([10, 0])
         for frame in range(10):
             place = place + rng.normal(0, 3, 2)
-            share = {0: 0.55, 1: 0.3}.get(frame - at, 0.65 if frame > at else 1)
-            for label, side in ((cell + 101, 1), (cell + 201, -1)) if frame > at else ((cell + 1, 0),):
+            # A frame does not catch every mitosis.
+            share = ({0: 0.55, 1: 0.3} if cell % 3 else {}).get(frame - at, 0.65 if frame > at else 1)
+            for label, side in ((cell + 1001, 1), (cell + 2001, -1)) if frame > at else ((cell + 1, 0),):
                 rows.append((frame, label, *place + side * axis, size * share * rng.lognormal(0, 0.03)))
     tracks = link_timelapse(pd.DataFrame(rows, columns=["frame", "label", "y", "x", "area"]))
-    assert len(tracks.tracks) == tracks.cells.label.nunique() > 120
+    size = tracks.run["parameters"]["stretches"][0]["cues"]["size"]["mitotic"]["mean"]
+    assert len(tracks.tracks) == tracks.cells.label.nunique() > 230
+    assert size["one"] > 0.2 > -0.2 > size["one"] + size["entering"]
 
 
 def test_a_cell_that_is_knocked_loose_is_followed():
