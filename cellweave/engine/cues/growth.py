@@ -24,6 +24,9 @@ class GrowingTrait(Trait):
     Its variance is widened by the measure `resized`, which `Size` leaves.
     """
 
+    # One cell is outlined more steadily from frame to frame than from section to section.
+    flatness = 0.55
+
     def __init__(self, timeline: Timeline, name: str, values: Floats, spread: float, weight: float) -> None:
         super().__init__(name, values, spread, 0.9, spread / 2, weight, _HISTORY)
         self._timeline = timeline
