@@ -37,8 +37,6 @@ def errors() -> Rows:
             "Data": case,
             "Cells merged or cut": int(faulty.sum()),
             "Of those, mended": int((mended[faulty] >= _RIGHT).sum()),
-            "Their IoU, as given": given[faulty].mean(),
-            "Their IoU, exported": mended[faulty].mean(),
             "Specks": specks[0],
             "Specks left": specks[1],
             "Sound cells": int((given >= _RIGHT).sum()),

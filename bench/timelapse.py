@@ -11,7 +11,7 @@ from bench.data import present
 from bench.harness import Rows, warm_time
 from bench.lineage_cases import real_timelapse
 from bench.scores import count_errors, division_f1
-from bench.timelapse_peers import PEERS, Sequence, laptrack, laptrack_overlap, trackpy
+from bench.timelapse_peers import PEERS, Sequence, laptrack, laptrack_overlap, laptrack_tables, trackpy
 from cellweave.evaluation.culture import simulate_timelapse
 from cellweave.pipeline.linking.linker import link_timelapse
 
@@ -87,7 +87,7 @@ def calibration() -> Rows:
         links = links[links["target_frame"] == links["source_frame"] + 1]
         right = links.merge(load(case)[1], how="left", indicator=True)["_merge"].eq("both")
         bands = pd.cut(links["probability"].to_numpy(), [0, 0.9, 0.99, 1], labels=BANDS)
-        shares = {band: f"{rows.mean():.3f} of {len(rows):,}" for band, rows in right.groupby(bands)}
+        shares = {band: f"{rows.mean():.3f} ({len(rows):,})" for band, rows in right.groupby(bands)}
         yield {"Data": case} | shares
 
 
@@ -103,11 +103,12 @@ def speed() -> Rows:
 
     for name, given in sequences.items():
         row = race(name, given.cells, partial(laptrack, given, 0.75, 0.75))
+        row["LapTrack on tables, s"] = warm_time(partial(laptrack_tables, given, 0.75, 0.75), 1)[0]
         yield row | {"trackpy, s": warm_time(partial(trackpy, given, 0.5), 10)[0]}
     for name in (name for name in CASES if name in sequences and sequences[name].masks is not None):
         peer = partial(laptrack_overlap, sequences[name], 0.9)
         row = race(f"{name}, masks, against its overlap tracker", sequences[name].masks, peer)
-        yield row | {"trackpy, s": ""}
+        yield row | {"LapTrack on tables, s": "", "trackpy, s": ""}
 
 
 def scaling() -> Rows:

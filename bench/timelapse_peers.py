@@ -41,15 +41,21 @@ def _edges(tracks: dict[int, list[int]], parents: dict[int, int]) -> np.ndarray:
     return np.array(within + across, np.int64).reshape(-1, 2)
 
 
-def laptrack(sequence: Sequence, radius: float, split: float) -> np.ndarray:
+def _laptracker(gap: float, radius: float, split: float) -> Any:
     from laptrack import LapTrack
 
-    reach = (radius * sequence.gap) ** 2
-    tracker = LapTrack(
-        cutoff=reach,
-        splitting_cutoff=(split * sequence.gap) ** 2 or False,
-        gap_closing_cutoff=False,
+    return LapTrack(
+        cutoff=(radius * gap) ** 2, splitting_cutoff=(split * gap) ** 2 or False, gap_closing_cutoff=False
     )
+
+
+def laptrack_tables(sequence: Sequence, radius: float, split: float) -> tuple:
+    """From a table to tables, as Cellweave works."""
+    return _laptracker(sequence.gap, radius, split).predict_dataframe(sequence.cells, sequence.axes)
+
+
+def laptrack(sequence: Sequence, radius: float, split: float) -> np.ndarray:
+    tracker = _laptracker(sequence.gap, radius, split)
     edges, start = np.array(list(tracker.predict(sequence.points).edges)).reshape(-1, 2, 2), sequence.start
     return start[edges[..., 0]] + edges[..., 1]
 

@@ -23,8 +23,6 @@ WORTH_LINKING = 0.4
 _WORTH_KEEPING = 2e-3
 # Fitting stops once a round has changed the sure parent of a smaller share of the cells than this.
 _SETTLED = 2e-3
-# Of messages. Those that have not settled by then only grow overconfident.
-_ROUNDS = 18
 
 
 @dataclass
@@ -43,6 +41,8 @@ class Linker:
     impatience: float = 1.0
     # Only links above this count as a change.
     sure: float = 0.5
+    # The most rounds of messages. Those that have not settled by then only grow overconfident.
+    rounds: int = 14
 
 
 def fit(linker: Linker, on_stage: Observer) -> Beliefs:
@@ -57,7 +57,7 @@ def fit(linker: Linker, on_stage: Observer) -> Beliefs:
     # Once glibc has freed a block this large, it stops returning smaller ones to the system. Every pass would
     # otherwise fault its arrays in anew, which takes a fifth of the time in a fresh process.
     np.empty(16 << 20, np.uint8)
-    beliefs = infer(propose(None), linker.opening, on_stage, _ROUNDS // min(linker.passes[0], 2))
+    beliefs = infer(propose(None), linker.opening, on_stage, linker.rounds // min(linker.passes[0], 2))
     if not len(beliefs.graph):
         return beliefs
     for done, passes in enumerate(linker.passes):
@@ -70,7 +70,7 @@ def fit(linker: Linker, on_stage: Observer) -> Beliefs:
             on_stage("fitting", {})
             graph = beliefs.graph if number else propose(beliefs)
             # Fresh candidates are many, and need only be thinned out for the next pass.
-            rounds = _ROUNDS if number == passes - 1 else _ROUNDS // 2
+            rounds = linker.rounds if number == passes - 1 else linker.rounds // 2
             beliefs = infer(graph, linker.cues.values(), on_stage, rounds)
         if _changed_share(before, beliefs, linker.sure) < _SETTLED * linker.impatience**done:
             break

@@ -96,7 +96,9 @@ def build_timeline(frames: Sequence[Cells], times: Floats, index: list[int], thr
     time /= np.sort(np.diff(time))[(len(time) - 2) // 2]
     interval = np.append(np.diff(time), 1.0).astype(np.float32).repeat(counts)
     # A colony's rim is no edge: in most frames it falls short of where it reaches in all.
-    low, high = (np.median(end[joined.node_start[:-1]], axis=0) for end in (joined.trees.low, joined.trees.high))
+    low, high = (
+        np.median(end[joined.node_start[:-1]], axis=0) for end in (joined.trees.low, joined.trees.high)
+    )
     field = -np.maximum(margin, low), span + np.maximum(margin, span - high)
     clearance = np.log(0.05 + (np.sqrt(found.squared_distance[:, 0]) / gap).clip(max=10), dtype=np.float32)
     crowding = {"crowding": density - density.mean(), "clearance": clearance}

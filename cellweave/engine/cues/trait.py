@@ -74,7 +74,9 @@ class Trait:
         return squared_length(self._targets(graph) - expected) * np.float32(self.noise**-2)
 
     def against_chance(self, log_ratio: Floats) -> Floats:
-        return self.weight * np.log(np.exp(log_ratio) + self.outliers * np.exp(self.flatness * log_ratio) + 1e-30)
+        return self.weight * np.log(
+            np.exp(log_ratio) + self.outliers * np.exp(self.flatness * log_ratio) + 1e-30
+        )
 
     def _log_density(self, graph: Graph) -> Floats:
         return self.student.log_density(self._terms, graph.source, self._targets(graph), self._wider(graph))

@@ -33,6 +33,8 @@ DIVISIONS = get_args(DivisionMode)
 
 # More rounds, or more passes in each, mend about 1% more errors on real sequences.
 _PASSES, _IMPATIENCE = (2, 2, 2, 2), 3.0
+# Rivals for a daughter take longer to settle than those for a partner.
+_MESSAGE_ROUNDS = 22
 # Less sure links swap back and forth from round to round, which is no sign that the fit is still moving.
 _SURE = 0.8
 # An embedding is fitted on links that it helped to choose, which overstates it.
@@ -116,7 +118,9 @@ def fit_stretch(movie: Movie, timeline: Timeline, jumps: Jumps, request: Request
         cues["embedding"] = Embedding(cells, movie.embeddings, traits, _EMBEDDING_WEIGHT)
     given, dividing = request.given_links(cells), movie.divisions in ("auto", "fission")
     propose = MotionProposer(motion, cues["daughters"], dividing, shared, given, request.threads)
-    linker = request.adapt(Linker(propose, cues, opening, _PASSES, _IMPATIENCE, _SURE), cells)
+    linker = request.adapt(
+        Linker(propose, cues, opening, _PASSES, _IMPATIENCE, _SURE, _MESSAGE_ROUNDS), cells
+    )
     return Stretch(motion, dict(linker.cues), fit(linker, request.on_stage))
 
 
