@@ -21,7 +21,7 @@ _AGEING = 0.1
 # The log odds that each fault must beat. Sisters that fuse are unlikely enough already.
 _MERGE, _SPLIT = 5.0, 4.0
 # The halves of a disc lie 0.6 of their summed radii apart. Whole cells lie 0.9 or more, as do two lobes.
-_TOUCHING, _TOUCHING_SLOPE = 0.8, 40.0
+_TOUCHING, _WHOLE, _TOUCHING_SLOPE = 0.8, 0.85, 40.0
 # Between the log sizes of one usual cell and of two, the log odds of two rise by this much.
 _DOUBLE = 5.5
 # From frame to frame a cut may move, and change the log ratio of the two pieces by this much.
@@ -160,16 +160,20 @@ class Mender:
         # A bud outgrows any piece, and may then share a mask with its mother.
         share = np.log(self._area[pieces[:, 0]] / self._area[pieces[:, 1]])
         log_odds -= 10 * np.maximum(np.abs(share - share[0]) - _REDRAWN, 0)
+        frames = np.arange(1, len(pieces) + 1)[:, None]
         if self._timeline.cells.has("covariance"):
             apart = (self._apart(pieces) * seen).cumsum(axis=0) / seen.cumsum(axis=0)
-            log_odds += np.clip(_TOUCHING_SLOPE * (_TOUCHING - apart), -5, 8)
+            # Two lobes are seldom parted for long.
+            log_odds += np.clip(_TOUCHING_SLOPE * (_TOUCHING - apart), -3 - 2 * frames, 8)
             # Those that are not seen to fuse are judged in their last frame, by the others.
             rejoined, last = log_odds.max(axis=0) > 0, seen.sum(axis=0) - 1
-            odds = _like_pieces(apart[-1], rejoined, np.isin(mother, dividing) & ~rejoined)
+            # Lobes lie as a bud does on its mother, so they count only against known daughters.
+            halves = rejoined & ((apart[-1] < _WHOLE) | (len(dividing) > 0))
+            odds = _like_pieces(apart[-1], halves, np.isin(mother, dividing) & ~rejoined)
             odds += np.minimum(partings.evidence[mother] + 2, 0)
             log_odds[last[~rejoined], ~rejoined] = np.minimum(odds, 2)[~rejoined]
         else:  # Without masks, only a brief parting is suspect.
-            log_odds += 7.5 - 4.25 * np.arange(1, len(pieces) + 1)[:, None]
+            log_odds += 7.5 - 4.25 * frames
         for step, k in zip(*(log_odds > 0).nonzero(), strict=True):
             masks = pieces[: step + 1, :, k]
             masks = masks[:, np.argsort(-self._area[masks[-1]], kind="stable")].tolist()

@@ -9,6 +9,7 @@ from timelapses import frames_of
 
 from bench.lineage_cases import real_timelapse
 from bench.scores import count_errors, division_f1
+from bench.spoiled_cases import score_spoiled, spoiled_timelapse
 from cellweave.engine import Cells, link, match
 from cellweave.engine.modes import stretches
 from cellweave.evaluation.culture import simulate_timelapse
@@ -188,3 +189,8 @@ def test_a_mother_that_was_missed_as_she_divided_keeps_her_daughters(culture):
     found = link_timelapse(missed.reset_index()).links[[*source, *target]].to_numpy().tolist()
     assert len(expected) > 20
     assert np.mean([link in found for link in expected]) > 0.7
+
+
+def test_buds_are_not_taken_for_pieces_of_their_mothers():
+    masks, truth = spoiled_timelapse("yeast:2")
+    assert score_spoiled(truth, link_timelapse(masks).links)["errors"] < 20
