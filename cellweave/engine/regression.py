@@ -141,6 +141,11 @@ class Student:
         return peak - dimensions / 2 * level - (self.tails + dimensions) / 2 * np.log(1 + misfit)
 
 
+def log_falloff(misfit: Floats, dimensions: int = 1) -> Floats:
+    """The log of Student's t with 6 degrees of freedom over its peak, at a squared error in variances."""
+    return -(3 + dimensions / 2) * np.log1p(misfit / 6)
+
+
 def describe(part: Any) -> Any:
     """What was fitted, for a run's record: the regressions and the numbers that a cue has in the open."""
     if isinstance(part, Linear):

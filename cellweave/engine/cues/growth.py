@@ -31,9 +31,8 @@ class GrowingTrait(Trait):
         super().__init__(name, values, spread, 0.9, spread / 2, weight, _HISTORY)
         self._timeline = timeline
         # In an embryo the usual size falls from frame to frame.
-        self.features["usual"] = timeline.among_others(values) / (
-            timeline.among_others(np.ones_like(values)) + 1
-        )
+        others = timeline.among_others(np.ones_like(values))
+        self.features["usual"] = timeline.among_others(values) / (others + 1)
         if values.shape[1] == 1:
             # Sizes may be of two kinds, such as buds and mothers. Chance must know, or any two buds are kin.
             seen = _smoothed_density(values[:, 0], spread / 2)
@@ -105,6 +104,7 @@ class Size(GrowingTrait):
         return links, (1 - _PLAIN) * either[links], (terms, np.arange(len(links), dtype=np.int32), errors)
 
     def _wider(self, graph: Graph) -> Floats:
+        """It is not widened by its own jump."""
         return Trait._wider(self, graph)
 
 
@@ -124,9 +124,8 @@ def traits_of(timeline: Timeline, without: Collection[str]) -> dict[str, Trait |
         values = np.round((values - np.median(values, axis=0)) * 2**16).astype(np.float32, "C") / 2**16
         spread = 1.3 * math.sqrt(np.median(squared_length(values)) / values.shape[1] ** 1.3)
         if spread > LEAST_SPREAD and name not in without:
-            cues[name] = trait = (Size if name == "size" else GrowingTrait)(
-                timeline, name, values, spread, weight
-            )
+            kind = Size if name == "size" else GrowingTrait
+            cues[name] = trait = kind(timeline, name, values, spread, weight)
             # Daughters share their mother's size, and take after her loosely in all else.
             prior = (-0.55, 0.9, 0.25) if name == "size" else (0, 0.5, spread)
             cues[f"{name} heredity"] = Heredity(trait, *prior)

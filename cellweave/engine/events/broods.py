@@ -12,6 +12,7 @@ from cellweave.engine.arrays import Floats, Indices, squared_length, sum_by
 from cellweave.engine.cues.growth import relative_size
 from cellweave.engine.events.fates import Start
 from cellweave.engine.links import Links
+from cellweave.engine.regression import log_falloff
 
 # A second division needs a cycle shorter than the interval, and then few cells get by without a first. Its
 # odds are about the share of the frame's cells that divide, to this power.
@@ -20,8 +21,8 @@ _LEAST_ODDS = 0.01
 # A cell may belong to the family of one of so many neighbours.
 _KIN = 6
 _ROUNDS = 8
-# The degrees of freedom of Student's t.
-_TAILS = 6
+# The least standard deviations: of a member's place and a family's centre, in gaps, and of its log size.
+_SCATTER, _MISS, _EXCESS = 0.3, 0.1, 0.08
 
 
 class Broods:
@@ -82,15 +83,12 @@ class Broods:
             middle /= others[:, None]
             apart, whole = points[member] - middle, others + size[member]
             miss = middle - forecast[family]
-            errors = [(miss + (size[member] / whole)[:, None] * apart, miss, 0.1)]
-            if log_size is not None:
-                excess = np.log([whole, others] / grown[family])[..., None]
-                errors.append((excess[0], excess[1], 0.08))
-            variance = _variance(apart, probability, 0.3)
+            variance = _variance(apart, probability, _SCATTER)
             log_odds = _log_t(apart, variance) - dimensions / 2 * np.log(2 * np.pi * variance)
-            for within, without, least in errors:
-                variance = _variance(within, probability, least)
-                log_odds += _log_t(within, variance) - _log_t(without, variance)
+            log_odds += _improvement(miss + (size[member] / whole)[:, None] * apart, miss, probability, _MISS)
+            if log_size is not None:
+                within, without = np.log([whole, others] / grown[family])[..., None]
+                log_odds += _improvement(within, without, probability, _EXCESS)
             strangers = 1 - probability[offered].sum() / (len(self._loose) + 2)
             odds = self._prior[frame[mother]] * np.exp(log_odds[offered]) / (strangers * starts)
             # Damped, or two rivals for one place would take it and leave it together.
@@ -105,5 +103,10 @@ def _variance(errors: Floats, weight: Floats, least_sd: float) -> float:
 
 
 def _log_t(errors: Floats, variance: float) -> Floats:
-    """Student's t over its peak."""
-    return -(_TAILS + errors.shape[1]) / 2 * np.log1p(squared_length(errors) / (_TAILS * variance))
+    return log_falloff(squared_length(errors) / variance, errors.shape[1])
+
+
+def _improvement(within: Floats, without: Floats, weight: Floats, least_sd: float) -> Floats:
+    """The log-likelihood ratio of a family's errors with a member and without."""
+    variance = _variance(within, weight, least_sd)
+    return _log_t(within, variance) - _log_t(without, variance)

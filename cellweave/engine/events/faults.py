@@ -13,6 +13,7 @@ from cellweave.engine.arrays import Floats, Indices, squared_length
 from cellweave.engine.cues.trait import Trait
 from cellweave.engine.events.fates import End
 from cellweave.engine.links import Links
+from cellweave.engine.regression import log_falloff
 
 # Frames. A split soon heals, but two cells can stay in touch for long.
 _LONGEST_SPLIT, _LONGEST_MERGE = 8, 32
@@ -141,9 +142,9 @@ class Mender:
         return self._fit(miss, variance + squared_length(apart) / 200, self._area[whole] / total), alone
 
     def _fit(self, miss: Floats, variance: Floats, size_ratio: Floats) -> Floats:
-        """The log density of a position and a size, as Student's t of 6 degrees, over that of exact ones."""
-        position = (3 + miss.shape[1] / 2) * np.log1p(squared_length(miss) / variance / 6)
-        return -position - 3.5 * np.log1p(np.log(size_ratio) ** 2 / self._size_variance / 6)
+        """The log density of a position and a size, over that of exact ones."""
+        position = log_falloff(squared_length(miss) / variance, miss.shape[1])
+        return position + log_falloff(np.log(size_ratio) ** 2 / self._size_variance)
 
     def _fragments(self, partings: Unions, fusions: Unions, dividing: Indices) -> Iterator[Fault]:
         """Two that part and soon fuse again are one cell. The larger piece continues it."""
@@ -221,11 +222,11 @@ class Mender:
         mothers = 1.5 * np.median(np.append(np.abs(bulk - usual), [0.15] * 3)) + 0.02
         pairs = np.hypot(np.median(np.abs(self._bulk)), 0.08)
         bulk = np.minimum(bulk, self._bulk[first])
-        log_odds = _log_t(np.minimum(bulk - np.log(2), 0), pairs) - _log_t(
-            np.maximum(bulk - usual, 0), mothers
-        )
-        log_odds += np.log((self._merged + 1) / (len(mother) + 3)) + np.minimum(
-            partings.evidence[mother] + 2, 0
+        log_odds = (
+            log_falloff((np.minimum(bulk - np.log(2), 0) / pairs) ** 2)
+            - log_falloff((np.maximum(bulk - usual, 0) / mothers) ** 2)
+            + np.log(mothers / pairs * (self._merged + 1) / (len(mother) + 3))
+            + np.minimum(partings.evidence[mother] + 2, 0)
         )
         for k in ((self._parent[first] < 0) & (log_odds > -7)).nonzero()[0]:
             smaller, larger = sorted(partings.cells[:, mother[k]], key=self._area.__getitem__)
@@ -251,11 +252,6 @@ def _follow(step: Indices, cells: Indices, most: int) -> Indices:
     while len(trail) < most and trail[-1].max(initial=-1) >= 0:
         trail.append(step[trail[-1]])
     return np.array(trail)
-
-
-def _log_t(error: Floats, spread: float) -> Floats:
-    """Student's t of 6 degrees, up to a constant."""
-    return -3.5 * np.log1p((error / spread) ** 2 / 6) - np.log(spread)
 
 
 def _like_pieces(apart: Floats, pieces: np.ndarray, daughters: np.ndarray) -> Floats:
