@@ -50,7 +50,7 @@ PARTS: dict[str, tuple[Any, str | None]] = {
         patch.object(sections, "Position", lambda d, _: Position(d, None)),
         "thick",
     ),
-    "Packing": (patch.object(Pair, "packing", 0.0), "tumour"),
+    "Cue: vacancy": (patch.object(Pair, "packing", 0.0), "tumour, thin"),
     "Seeds: no movement": (patch.object(search, "carried_to", _no_seeds), "thick"),
     "Seeds: triangles in the middle": (patch.object(search, "congruent", _no_seeds), "shells"),
     "Seeds: sweep in the middle": (patch.object(search, "swept", _no_seeds), "thick, ragged"),
@@ -80,7 +80,9 @@ def centroids() -> Rows:
     real = list(present(sets.cases, REAL))
     for part, (left_out, made_for) in PARTS.items():
         with left_out:
-            row: dict[str, Any] = {"Left out": part} | {f"`{name}`": _errors(name) for name in real}
+            row: dict[str, Any] = {"Left out": part}
+            if len(real) == len(REAL):
+                row["Real sets"] = sum(map(_errors, real))
             if made_for in usual:
                 row["Other pairs"] = f"`{made_for}`: {_errors(made_for):,}, against {usual[made_for]:,}"
         yield row

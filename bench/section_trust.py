@@ -87,13 +87,9 @@ def half_seen(seed: int) -> pd.DataFrame:
 
 
 def identity() -> Rows:
-    for seed in range(4):
-        cells = half_seen(seed)
+    counts = np.zeros(4, int)
+    for cells in map(half_seen, range(4)):
         tracks = link_sections(cells)
-        yield {
-            "Seed": seed,
-            "Cells seen": cells.label.nunique(),
-            "Tracks": len(tracks.tracks),
-            "Links": len(tracks.links),
-            "Wrong links": int((tracks.links.source_label != tracks.links.target_label).sum()),
-        }
+        wrong = (tracks.links.source_label != tracks.links.target_label).sum()
+        counts += cells.label.nunique(), len(tracks.tracks), len(tracks.links), wrong
+    yield dict(zip(("Cells seen", "Tracks", "Links", "Wrong links"), counts.tolist(), strict=True))

@@ -160,16 +160,13 @@ def _stage_times(source: Cells, target: Cells) -> Row:
 
 def stages() -> Rows:
     """Milliseconds a stage, and the peak memory of the whole process."""
-    rng, turn = np.random.default_rng(0), np.array([[0.6, 0.8], [-0.8, 0.6]])
-    for cells in (10**5, 10**6):
-        clusters = rng.random((cells // 100, 2)).repeat(100, axis=0) * cells**0.5 + rng.normal(
-            0, 0.5, (cells, 2)
-        )
-        inputs = {
-            "turned": tissue(cells, turn=True)[0],
-            "clustered": [Cells(clusters), Cells(clusters @ turn + rng.normal(0, 0.002, (cells, 2)))],
-            "unrelated": [Cells(rng.random((cells, 2))) for _ in range(2)],
-        }
-        for name, pair in inputs.items():
-            megabytes, row = peak_memory(_stage_times, *pair)
-            yield {"Input": f"{cells:,} {name}", **row, "peak MB": round(megabytes)}
+    rng, turn, cells = np.random.default_rng(0), np.array([[0.6, 0.8], [-0.8, 0.6]]), 10**6
+    clusters = rng.random((cells // 100, 2)).repeat(100, axis=0) * cells**0.5 + rng.normal(0, 0.5, (cells, 2))
+    inputs = {
+        "turned": tissue(cells, turn=True)[0],
+        "clustered": [Cells(clusters), Cells(clusters @ turn + rng.normal(0, 0.002, (cells, 2)))],
+        "unrelated": [Cells(rng.random((cells, 2))) for _ in range(2)],
+    }
+    for name, pair in inputs.items():
+        megabytes, row = peak_memory(_stage_times, *pair)
+        yield {"Input": name, **row, "peak MB": round(megabytes)}

@@ -75,19 +75,19 @@ def alignment() -> Rows:
         "The same, five times as thick": {"warp": 1, "mirror": 0.3, "thickness": 0.2},
         "Warped, a tenth missed and a tenth false": {"warp": 1, "missed": 0.1, "false": 0.1},
         "Warped, and every section torn": {"warp": 1, "tears": 1},
+        "Warped, 25 sections of 100,000": {"warp": 1, "cells": 100_000, "sections": 25},
     }
     for name, options in cases.items():
-        tissue = simulate_tissue(500, 200, turn=True, seed=7, **options)
-        tracks = cellweave.link_sections(tissue.cells)
+        tissue = simulate_tissue(**{"cells": 500, "sections": 200} | options, turn=True, seed=7)
+        volume = cellweave.reconstruct(tracks := cellweave.link_sections(tissue.cells))
         found = {
             "Chained, affine": chain_pairs(tracks, False),
             "Chained, smooth": chain_pairs(tracks, True),
-            "Cellweave": cellweave.reconstruct(tracks).aligned[["y", "x"]].to_numpy(),
+            "Cellweave": volume.aligned[["y", "x"]].to_numpy(),
         }
         real = tissue.identity >= 0  # a false cell has no true place
-        yield {"Sections": name} | {
-            key: position_error(points[real], tissue.aligned[real]) for key, points in found.items()
-        }
+        errors = {key: position_error(points[real], tissue.aligned[real]) for key, points in found.items()}
+        yield {"Sections": name, **errors, "Its median `residual`": volume.sections["residual"].median()}
 
 
 def _command(*arguments: Any) -> float:
