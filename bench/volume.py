@@ -209,7 +209,7 @@ def measure_organ(folder: Path) -> Rows:
     job = f"Both, for {tracks.bounds[-1]:,} profiles. F1 on the first three pairs is {f1:.4f}."
     steps.append((job, cores, seconds, narrow, max(step[4] for step in steps)))
     steps += [("`Tracks.load`", 1, opening, "", ""), ("`tracks.frame`", 1, reading, "", "")]
-    for many in (2, 8, 64, 256):
+    for many in (8, 64):
         estimate = 10 * (narrow + (seconds - narrow) * cores / many)
         steps.append(("**Estimate:** both, for ten times the sections", many, estimate, 10 * narrow, ""))
     names = "Job", "Cores", "Seconds", "Of those, in steps of few jobs", "Peak, MB"

@@ -5,7 +5,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NotRequired, TypedDict
 
 import numpy as np
 import pandas as pd
@@ -63,6 +63,15 @@ if TYPE_CHECKING:
 KIND = "reconstruction"
 
 
+class Units(TypedDict):
+    """The size of the volume's pixels, and the units of that and of depth. Rounds have no depth."""
+
+    pixel_size: float
+    unit: str | None
+    depth_unit: NotRequired[str | None]
+    rounds: NotRequired[bool]
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Reconstruction:
     """An aligned stack with one row a cell. Make one with `reconstruct`.
@@ -88,7 +97,7 @@ class Reconstruction:
     profiles: Blocks  # the result's cells, with their `PLACES`
     sections: pd.DataFrame
     transforms: Sequence[Transform]
-    units: dict[str, Any]
+    units: Units
     tracks: LinkedCells
     assumptions: list[str]
     inputs: list[Path]  # the sheet and the measurements
@@ -295,7 +304,7 @@ def reconstruct(
             describe_sections, profiles, census, layout, stack.coarse, stack.by_images, residuals
         )
         table, *parts = runner.run([describe, *marker_pieces(profiles, layout, stains, names)])
-    units = {"pixel_size": min(layout.pixel), "unit": layout.unit, "depth_unit": layout.depth_unit}
+    units = Units(pixel_size=min(layout.pixel), unit=layout.unit, depth_unit=layout.depth_unit)
     names, notes = unclashed(names, GEOMETRY), layout.assumptions() + notes + stack.notes
     return Reconstruction(parts, names, profiles, table, stack.transforms, units, tracks, notes, inputs)
 
