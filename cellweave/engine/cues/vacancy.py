@@ -12,7 +12,7 @@ from cellweave.engine.propose.alignment.shortlists import squared_reach
 # under the peak. In simulated packings these hardly depend on the share of the cells that end.
 _LEVEL, _PEAK, _PEAK_VOLUME = 0.4, 1.4, 0.15
 # Cells that merely cannot overlap are as packed as this, and leave room enough for new ones.
-_LOOSE = 0.35
+_LOOSE = 0.4
 # Of the new cells expected, false and badly placed cells alone make up to the first share. Where every place
 # is refilled at least the second is found, as wrong links hide some.
 _FOUND = 0.3, 0.7
