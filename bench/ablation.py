@@ -24,9 +24,8 @@ PAPER = PRESETS["paper"]
 NETWORKS = {
     "Bayesian network": PAPER._replace(without=(*PAPER.without, "attention")),
     "Deterministic transformer": PAPER._replace(without=(*PAPER.without, "bayesian")),
-    "Bayesian transformer (preset `paper`)": PAPER,
-    "Ours, with the paper's crops": PRESETS["default"]._replace(crop=PAPER.crop),
-    "Ours (preset `default`)": PRESETS["default"],
+    "Bayesian transformer, `paper`": PAPER,
+    "Ours, `default`": PRESETS["default"],
 }
 GATES = (0.1, 0.25, 0.5, 0.75, 0.9, 1.0)
 
@@ -86,11 +85,10 @@ def errors() -> Rows:
             "First order": study.by_engine(embeddings, ["triplet"]),
         }
 
-    yield {"Network": "None", "ResNet-50": None} | orders(None)
+    yield {"Network": "None"} | orders(None)
     for name, preset in NETWORKS.items():
+        results = []
         for crop in None, preset.crop:
-            # Without crops, this is the next network.
-            if crop or name != "Ours, with the paper's crops":
-                embeddings = study.learn(preset._replace(crop=crop))
-                row = {"Network": name, "ResNet-50": "yes" if crop else "no"} | orders(embeddings)
-                yield row | {"Looks alone": study.by_looks(embeddings)}
+            embeddings = study.learn(preset._replace(crop=crop))
+            results.append(orders(embeddings) | {"Looks alone": study.by_looks(embeddings)})
+        yield {"Network": name} | {key: ", ".join(str(own[key]) for own in results) for key in results[0]}

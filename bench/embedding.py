@@ -34,11 +34,11 @@ def compare(name: str, link, masks, images, truth, damage=None) -> dict:
     )
     return {
         "Case": name,
-        "True links": int((truth[["source_label", "target_label"]] > 0).all(axis=1).sum()),
+        "Links": int((truth[["source_label", "target_label"]] > 0).all(axis=1).sum()),
         "Masks": count(link(masks)),
-        "With images": None if images is None else count(link(masks, images=images)),
-        "With `--embed`": count(tracks),
-        "AUROC of the variance": auroc(score, damage > 0, damage == 0) if known else None,
+        "Images": None if images is None else count(link(masks, images=images)),
+        "`--embed`": count(tracks),
+        "AUROC": auroc(score, damage > 0, damage == 0) if known else None,
     }
 
 
@@ -57,11 +57,10 @@ def speed() -> Rows:
     mask, image = real_nuclei()
     regions = measure(mask)
     loops = {
-        "A plain loop over mahotas, pyefd and scikit-image, 255 grey levels": lambda: describe_with_libraries(
-            mask, image, 255
+        "Descriptors by mahotas, pyefd and scikit-image": lambda: describe_with_libraries(
+            mask, image, LEVELS
         ),
-        f"The same at {LEVELS} grey levels": lambda: describe_with_libraries(mask, image, LEVELS),
-        "All descriptors, on one thread": lambda: describe(mask, image),
+        "Ours, on one thread": lambda: describe(mask, image),
     }
     for name, loop in loops.items():
         yield {"Step": name, "ms a cell": 1e3 * warm_time(loop, budget=1)[0] / len(regions.label)}
@@ -72,7 +71,6 @@ def speed() -> Rows:
         seconds, parts = warm_time(lambda net=net, given=arguments: list(map(net, crops(*given))), budget=1)
         yield {"Step": f"ResNet-50, preset {name}", "ms a cell": 1e3 * seconds / sum(map(len, parts))}
     labels, images, _ = render(simulate_timelapse(950, 10))
-    for preset in ("descriptors", "default"):
-        tracks = link_timelapse(labels, images=images, embed=preset)
-        step = f"Describing and training, preset {preset}, {len(tracks.cells):,} simulated cells"
-        yield {"Step": step, "ms a cell": 1e3 * tracks.run["timings"]["embed"] / len(tracks.cells)}
+    tracks = link_timelapse(labels, images=images, embed=True)
+    step = f"All of `--embed`, {len(tracks.cells):,} simulated cells"
+    yield {"Step": step, "ms a cell": 1e3 * tracks.run["timings"]["embed"] / len(tracks.cells)}

@@ -14,7 +14,7 @@ from cellweave.evaluation.render import render
 def stills() -> Rows:
     cases = {f"StarDist, {n}D": real_nuclei(n) for n in (2, 3)}
     mask, image = real_nuclei()
-    cases["StarDist, 2D, with speckles added"] = [mask, speckled(mask, image, 3)]
+    cases["StarDist, 2D, speckles added"] = [mask, speckled(mask, image, 3)]
     for count, n in (200, 2), (40, 3):
         cases[f"Simulated, {n}D"] = [own[0] for own in render(simulate_timelapse(count, 1, dimensions=n))[:2]]
     for name, (truth, image) in cases.items():
@@ -28,7 +28,7 @@ def stills() -> Rows:
 
 def movies() -> Rows:
     """Seed 0 served to choose the segmenter's constants, so another is reported."""
-    for case in "ipsc:2", "migration:2", "ipsc:4", "migration:4":
+    for case in "ipsc:2", "migration:2", "ipsc:4", "migration:4", "migration:8":
         with if_present():
             true, images, links = rendered_movie(case, seed=1)
             masks = np.array(list(segment(list(images), method="nuclei").masks))
@@ -39,7 +39,6 @@ def movies() -> Rows:
             )
             yield {
                 "Tracks": case,
-                "Divisions": plain["divisions"],
                 "Division F1": plain["division_f1"],
                 "Errors": plain["errors"],
                 "F1, `--embed`": learnt["division_f1"],

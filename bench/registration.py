@@ -11,7 +11,7 @@ from PIL import Image
 
 from bench import registration_peers as peers
 from bench.data import data_folder
-from bench.harness import Rows, timed
+from bench.harness import Rows, fastest
 from bench.section_cases import rotation
 from cellweave.evaluation.landmarks import registration_errors
 from cellweave.evaluation.nucleus import simulate_nucleus
@@ -35,7 +35,6 @@ METHODS = {
     "**Cellweave**": ours(),
     "Without masks": lambda images, _: register(images).transforms,
     "`contour`": ours(method="contour"),
-    "`contour`, refined": ours(method="contour", refine=True),
     "`network`, training included": ours(method="network"),
 }
 
@@ -43,7 +42,7 @@ METHODS = {
 def nucleus_errors(method: Callable[..., list[Transform]], seed: int = 0) -> dict[str, float]:
     images, masks, points = simulate_nucleus(30, 320, photons=14, jitter=0, seed=seed)
     register(images[:5])  # Loads the kernels.
-    seconds, transforms = timed(partial(method, images, masks))
+    seconds, transforms = fastest(partial(method, images, masks), 3, 2)
     places = points[["y", "x"]].to_numpy().reshape(len(images), -1, 2)
     y, x = np.concatenate([move(at) for move, at in zip(transforms, places, strict=True)]).T
     errors = registration_errors(points.assign(y=y, x=x))
@@ -54,16 +53,14 @@ def nuclei() -> Rows:
     for name, method in METHODS.items():
         yield {"Method": name} | {key: f"{value:.2f}" for key, value in nucleus_errors(method).items()}
     seeds = pd.DataFrame([nucleus_errors(ours(), seed) for seed in range(22, 32)])
-    for name, row in ("mean", seeds.mean()), ("worst", seeds.max()):
-        yield {"Method": f"Cellweave, {name} of ten other seeds"} | row.map("{:.2f}".format).to_dict()
+    yield {"Method": "Cellweave, worst of ten unseen seeds"} | seeds.max().map("{:.2f}".format).to_dict()
 
 
 def regularisers() -> Rows:
     for name in REGULARISERS:
         row, settings = {"Regulariser": f"`{name}`"}, NetworkSettings(regulariser=name, steps=SHORT_TRAINING)
         for method in "network", "contour+network":
-            errors = nucleus_errors(ours(method=method, network=settings))
-            row[f"`{method}`"] = "{Inner:.2f} / {Boundary:.2f} / {Line:.2f}".format_map(errors)
+            row[f"`{method}`"] = nucleus_errors(ours(method=method, network=settings))["Inner"]
         yield row
 
 
@@ -97,10 +94,10 @@ def histology() -> Rows:
     register([data["he"][0][::4, ::4]] * 2)  # Loads the kernels.
     for fixed, moving in combinations(data.values(), 2):
         affine = Transform.from_matrix(fit_affine(moving[1], fixed[1], np.ones(len(fixed[1])), rounds=1))
-        for name, transform in ("Unregistered", Transform()), ("The affine map of the landmarks", affine):
+        for name, transform in ("Unregistered", Transform()), ("The landmarks' affine map", affine):
             pairs.append((name, _error(transform, fixed, moving), None, None))
         for name, section in ("**Cellweave**", moving), ("With one image turned", turned(moving, rng)):
-            seconds, result = timed(partial(register, [fixed[0], section[0]]))
+            seconds, result = fastest(partial(register, [fixed[0], section[0]]), 1, 1)
             error = _error(result.transforms[1], fixed, section) if result.aligned[1] else np.inf
             pairs.append((name, error, seconds, result.folded[1]))
     for name, rows in pd.DataFrame(pairs, columns=["name", "error", "s", "folded"]).groupby(
@@ -132,7 +129,5 @@ def priors() -> Rows:
                 links = link_sections(pd.concat(tables), registration=prior).links
                 right = links["source_label"] == links["target_label"]
                 found[name] += right.sum(), (~right).sum()
-        counts = {
-            f"Right and wrong, {name} the prior": "{}, {}".format(*pair) for name, pair in found.items()
-        }
+        counts = {name.title(): "{}, {}".format(*pair) for name, pair in found.items()}
         yield {"Cells a section": count, "True links": 5 * count * (len(images) - 1), **counts}

@@ -49,8 +49,7 @@ def drift() -> Rows:
 
     ours(False)
     methods = {
-        "scikit-image, normalised by phase": (theirs, "phase"),
-        "scikit-image, not normalised": (theirs, None),
+        "scikit-image": (theirs, None),  # Normalised by phase, it errs by voxels.
         "Cellweave": (ours, False),
         "Cellweave, `--rigid`": (ours, True),
     }
@@ -147,18 +146,16 @@ def peer(side: int = 8000) -> Rows:
         words = ["register", *files, "-o", str(folder / "r")]
         yield "`register`", folder / "r/registered.tif", in_fresh_process(_loaded_command, words)
         times = np.sum([in_fresh_process(_command, words) for words in _chain(folder, case)], axis=0)
-        yield "`segment`, `sections` and `reconstruct`", folder / "t/rounds.ome.tif", times.tolist()
+        yield "Three commands", folder / "t/rounds.ome.tif", times.tolist()
 
     for warp in 0.0002, 0.002:
         with scratch() as folder:
             case = simulate_rounds(folder, side, warp)
-            for name, output, (seconds, cpu) in runs(folder, case):
+            for name, output, (seconds, _) in runs(folder, case):
                 yield {
                     "Warp, pixels": warp * side,
                     "Method": name,
                     "Seconds": seconds,
-                    "CPU seconds": cpu,
-                    "File, MB": output.stat().st_size / 1e6,
                     "Error, pixels": image_error(tifffile.imread(output, key=2).__getitem__, case, side),
                 }
 
