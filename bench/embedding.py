@@ -44,7 +44,7 @@ def compare(name: str, link, masks, images, truth, damage=None) -> dict:
 
 def errors() -> Rows:
     for name in cases.SIMULATED:
-        yield compare(f"Simulated {name}", *cases.simulated(name))
+        yield compare(name.capitalize(), *cases.simulated(name))
     for name in "epidermis:1", "migration:4", "ipsc:4":
         with if_present():
             yield compare(name, *cases.real(name))
@@ -57,9 +57,7 @@ def speed() -> Rows:
     mask, image = real_nuclei()
     regions = measure(mask)
     loops = {
-        "Descriptors by mahotas, pyefd and scikit-image": lambda: describe_with_libraries(
-            mask, image, LEVELS
-        ),
+        "Descriptors by libraries": lambda: describe_with_libraries(mask, image, LEVELS),
         "Ours, on one thread": lambda: describe(mask, image),
     }
     for name, loop in loops.items():
@@ -69,7 +67,7 @@ def speed() -> Rows:
         shown, net = np.where(mask <= (20 if boxes else mask.max()), mask, 0), ResNet(stages)
         arguments = shown, image, measure(shown), size, boxes
         seconds, parts = warm_time(lambda net=net, given=arguments: list(map(net, crops(*given))), budget=1)
-        yield {"Step": f"ResNet-50, preset {name}", "ms a cell": 1e3 * seconds / sum(map(len, parts))}
+        yield {"Step": f"ResNet-50, `{name}`", "ms a cell": 1e3 * seconds / sum(map(len, parts))}
     labels, images, _ = render(simulate_timelapse(950, 10))
     tracks = link_timelapse(labels, images=images, embed=True)
     step = f"All of `--embed`, {len(tracks.cells):,} simulated cells"

@@ -16,12 +16,10 @@ from bench.section_cases import rotation
 from cellweave.evaluation.landmarks import registration_errors
 from cellweave.evaluation.nucleus import simulate_nucleus
 from cellweave.pipeline.warps.register import register
-from cellweave.registration.settings import REGULARISERS, NetworkSettings
 from cellweave.transforms import Transform
 from cellweave.transforms.fitting import fit_affine
 
 STAINS = ("he", "cc10", "cd31", "ki67", "prospc")
-SHORT_TRAINING = 200
 Section = tuple[np.ndarray, np.ndarray]
 
 
@@ -53,15 +51,7 @@ def nuclei() -> Rows:
     for name, method in METHODS.items():
         yield {"Method": name} | {key: f"{value:.2f}" for key, value in nucleus_errors(method).items()}
     seeds = pd.DataFrame([nucleus_errors(ours(), seed) for seed in range(22, 32)])
-    yield {"Method": "Cellweave, worst of ten unseen seeds"} | seeds.max().map("{:.2f}".format).to_dict()
-
-
-def regularisers() -> Rows:
-    for name in REGULARISERS:
-        row, settings = {"Regulariser": f"`{name}`"}, NetworkSettings(regulariser=name, steps=SHORT_TRAINING)
-        for method in "network", "contour+network":
-            row[f"`{method}`"] = nucleus_errors(ours(method=method, network=settings))["Inner"]
-        yield row
+    yield {"Method": "Cellweave, worst of ten seeds"} | seeds.max().map("{:.2f}".format).to_dict()
 
 
 def sections() -> dict[str, Section]:
