@@ -84,7 +84,7 @@ def centroids() -> Rows:
             if len(real) == len(REAL):
                 row["Real sets"] = sum(map(_errors, real))
             if made_for in usual:
-                row["Other pairs"] = f"`{made_for}`: {_errors(made_for):,}, against {usual[made_for]:,}"
+                row["Other pairs"] = f"`{made_for}`, {usual[made_for]:,} to {_errors(made_for):,}"
         yield row
 
 
@@ -102,7 +102,7 @@ def stacks() -> Rows:
 
 
 def masks() -> Rows:
-    """The second half of the EM slices, to which no weight was fitted."""
+    """The second half of the EM slices, to which no weight was fitted, turned and warped."""
     parts: dict[str, Callable[[], Any]] = {
         "Nothing": nullcontext,
         "Cue: contact": lambda: _without("contact", mask_links),
@@ -111,11 +111,7 @@ def masks() -> Rows:
         "Fitting the borders": lambda: patch.object(mask_links, "_MOST_REFITS", 0),
         "The masks": lambda: patch.object(mask_tiles, "link_masks", lambda *_: None),
     }
-    slices = {
-        f"Every {every}th{', turned' * posed}": neurite_slices(every, 125, posed)
-        for every in (4, 8)
-        for posed in (False, True)
-    }
+    slices = {f"Every {every}th": neurite_slices(every, 125, True) for every in (4, 8)}
     for part, left_out in parts.items():
         with left_out():
             links = {

@@ -26,14 +26,16 @@ def _counts(case: sets.Case, found: Match, low: float = 0.0, high: float = 1.1) 
 
 def orderly() -> Rows:
     """Eight seeds of each simulation."""
-    for name in present(sets.cases, sets.UNRELATED):
-        shares = [len(case.match().source) / len(case.source) for case in sets.cases(name, related=False)]
-        lowest = min(sets.f1(_counts(case, case.match())) for case in sets.cases(name))
-        yield {
-            "Tissue": f"`{name}`",
-            "The same cells, lowest F1": score(lowest),
-            "Unrelated, most cells linked": f"{max(shares):.1%}",
-        }
+    names = list(present(sets.cases, sets.UNRELATED))
+    same, unrelated = (
+        [case for name in names for case in sets.cases(name, related=k)] for k in (True, False)
+    )
+    shares = [len(case.match().source) / len(case.source) for case in unrelated]
+    yield {
+        "Tissues": "All",
+        "The same cells, lowest F1": score(min(sets.f1(_counts(case, case.match())) for case in same)),
+        "Unrelated, most cells linked": f"{max(shares):.1%}",
+    }
 
 
 def calibration() -> Rows:
@@ -43,7 +45,7 @@ def calibration() -> Rows:
         row = {"Set": f"`{name}`", "F1": score(sets.f1(sum(_counts(*result) for result in results)))}
         for band, limits in BANDS.items():
             right, wrong, _ = sum(_counts(*result, *limits) for result in results)
-            row[band] = f"{right / (right + wrong):.3f} of {right + wrong:,}" if right + wrong else None
+            row[band] = f"{right / (right + wrong):.3f} ({right + wrong:,})" if right + wrong else None
         yield row
 
 

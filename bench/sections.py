@@ -1,9 +1,7 @@
 """Serial sections: accuracy, speed and memory beside trackpy and LapTrack."""
 
-import time
 from contextlib import suppress
-from functools import cache, partial
-from itertools import pairwise
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -118,7 +116,8 @@ def hard() -> Rows:
         for linker, own in zip(("Cellweave", "trackpy"), results, strict=True):
             seconds, counts = zip(*own, strict=True)
             row[f"{linker}, ms"] = 1e3 * float(np.median(seconds))
-            row[f"{linker} F1"] = f"{sets.f1(sum(counts)):.4f}" if np.any(counts) else None
+            if linker == "Cellweave":
+                row["Cellweave F1"] = f"{sets.f1(sum(counts)):.4f}" if np.any(counts) else None
         yield row | {"Times as fast": row["trackpy, ms"] / row["Cellweave, ms"]}
 
 
@@ -132,34 +131,16 @@ def tumour() -> Rows:
         yield {"Cells": cells, "µs a cell": seconds / cells * 1e6, "F1": f"{sets.f1(counts):.3f}"}
 
 
-@cache
-def _stack(name: str) -> pd.DataFrame:
-    if name == "thick":
-        return simulate_tissue(1000, 9, thickness=THICK, turn=True, warp=0.5).cells
-    return ultraplex_case(name, SEEDS[0]).cells if name in CASES else sets.real_tables(name)[0]
-
-
-def stacks() -> Rows:
-    """What bridging adds to the pairs of a stack."""
-    for name in present(_stack, ["given", "dirty", "thick", "cones", "cellreg"]):
-        cells = _stack(name)
-        runs = pd.DataFrame([link_sections(cells).run["timings"] for _ in range(3)]).min() * 1e3
-        row = {"Stack": f"`{name}`", "Pairs, ms": runs.link, "Bridges, ms": runs.bridge}
-        yield row | {"Together, over the pairs": 1 + runs.bridge / runs.link}
-
-
-def _stage_times(source: Cells, target: Cells) -> Row:
+def _timed_match(source: Cells, target: Cells) -> Row:
     torn, stranger = tissue(1000, turn=True, tears=1)[0], tissue(1000, seed=1)[0][0]
     for other in (torn[1], stranger):  # Between them, they load every kernel.
         match(torn[0], other)
-    marks = [("", time.perf_counter())]
-    found = match(source, target, on_stage=lambda name, _: marks.append((name, time.perf_counter())))
-    row = {name: round((end - begin) * 1e3) for (_, begin), (name, end) in pairwise(marks)}
-    return row | {"total, ms": sum(row.values()), "links": len(found.source)}
+    seconds, found = timed(partial(match, source, target))
+    return {"Milliseconds": seconds * 1e3, "Links": len(found.source)}
 
 
-def stages() -> Rows:
-    """Milliseconds a stage, and the peak memory of the whole process."""
+def million() -> Rows:
+    """One call, and the peak memory of the whole process."""
     rng, turn, cells = np.random.default_rng(0), np.array([[0.6, 0.8], [-0.8, 0.6]]), 10**6
     clusters = rng.random((cells // 100, 2)).repeat(100, axis=0) * cells**0.5 + rng.normal(0, 0.5, (cells, 2))
     inputs = {
@@ -168,5 +149,5 @@ def stages() -> Rows:
         "unrelated": [Cells(rng.random((cells, 2))) for _ in range(2)],
     }
     for name, pair in inputs.items():
-        megabytes, row = peak_memory(_stage_times, *pair)
-        yield {"Input": name, **row, "peak MB": round(megabytes)}
+        megabytes, row = peak_memory(_timed_match, *pair)
+        yield {"Input": name, **row, "Peak, MB": round(megabytes)}

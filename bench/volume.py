@@ -165,13 +165,8 @@ def memory() -> Rows:
             for verb, megabytes in peaks(folder, "timelapse", [folder / "cells.parquet"]):
                 found[verb, "200 or 1,200 frames of 8,000 cells, in one Parquet file"].append(megabytes)
     for (verb, given), (short, long) in found.items():
-        yield {
-            "Command": f"`{verb}`",
-            "Input": given,
-            "Short, peak MB": short,
-            "Long, peak MB": long,
-            "Long over short": long / short,
-        }
+        given = "The same" if verb == "reconstruct" else given
+        yield {"Command": f"`{verb}`", "Input": given, "Short, peak MB": short, "Long, peak MB": long}
 
 
 def _reconstruction(folder: Path, sections: int) -> list[Any]:
