@@ -27,9 +27,8 @@ def _counts(case: sets.Case, found: Match, low: float = 0.0, high: float = 1.1) 
 def orderly() -> Rows:
     """Eight seeds of each simulation."""
     names = list(present(sets.cases, sets.UNRELATED))
-    same, unrelated = (
-        [case for name in names for case in sets.cases(name, related=k)] for k in (True, False)
-    )
+    same = [case for name in names for case in sets.cases(name)]
+    unrelated = [case for name in names for case in sets.cases(name, related=False)]
     shares = [len(case.match().source) / len(case.source) for case in unrelated]
     yield {
         "Tissues": "All",
