@@ -3,6 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from cellweave._runtime import kernel
+
 Indices = NDArray[np.signedinteger]  # int32 wherever a kernel reads them
 Floats = NDArray[np.floating]
 
@@ -15,7 +17,17 @@ def starts(cells: Indices, count: int) -> Indices:
 
 
 def sum_by(group: Indices, values: np.ndarray, count: int) -> Floats:
-    return np.bincount(group, values, count).astype(np.float64, copy=False)
+    """The sum of the `values` in each `group`, of which there are `count`."""
+    total = np.zeros(count)
+    _add_at(group, values, total)
+    return total
+
+
+@kernel
+def _add_at(group: Indices, values: np.ndarray, total: Floats) -> None:
+    """total[group] += values, both (n,), with repeats counted. `np.bincount` would first convert both."""
+    for k in range(len(group)):
+        total[np.uintp(group[k])] += values[k]
 
 
 def squared_length(vectors: np.ndarray) -> Floats:

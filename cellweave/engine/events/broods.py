@@ -39,7 +39,7 @@ class Broods:
         steps = links.take(frame.take(links.target) == frame.take(links.source) + 1)
         children = np.bincount(steps.source, minlength=count)
         self._daughters = steps.take(children.take(steps.source) == 2)
-        dividing, lasting = (sum_by(frame, children > least, 0) for least in (1, 0))
+        dividing, lasting = (sum_by(frame, children > least, frame[-1] + 1) for least in (1, 0))
         self._prior = (dividing / (lasting + 2)) ** _POWER
         loose = (self._prior > _LEAST_ODDS).take(frame - 1)
         loose[links.target] = loose[list(faulty)] = False
@@ -67,7 +67,7 @@ class Broods:
         frame, count, points = timeline.cells.frame, len(timeline), timeline.points
         log_size = relative_size(timeline)
         size = np.ones(count) if log_size is None else np.exp(log_size)
-        total = sum_by(frame, size, 0)
+        total = sum_by(frame, size, frame[-1] + 1)
         grown = size * np.append(total[1:] / total[:-1], 1).take(frame)
         forecast = motion.jumps.carried + motion.velocity * timeline.interval[:, None]
         family, member = np.append(mother, daughters.source), np.append(cell, daughters.target)

@@ -73,14 +73,14 @@ class Stretch:
             graph, (c for name, c in self.cues.items() if name not in ("constraints", "overlap"))
         )
         start, end, divide = (np.exp(self.cues[name].log_odds) for name in ("start", "end", "division"))
-        start = start / (1 + start)
+        start, count = start / (1 + start), len(graph.cells.frames)
         parts = (
             (graph.source, beliefs.move * move + _entropy(beliefs.move) - _entropy(1 - beliefs.link)),
             (graph.mother, beliefs.division * division + _entropy(beliefs.division)),
         )
-        total = sum(sum_by(frame[cell], values, frame[-1] + 1) for cell, values in parts)
-        total += sum_by(frame, _entropy(beliefs.ends) + np.log(end / (1 + end + divide)), 0)
-        return total[:-1] + sum_by(frame, _entropy(beliefs.starts) + np.log(start) + 1 - start, 0)[1:]
+        total = sum(sum_by(frame[cell], values, count) for cell, values in parts)
+        total += sum_by(frame, _entropy(beliefs.ends) + np.log(end / (1 + end + divide)), count)
+        return total[:-1] + sum_by(frame, _entropy(beliefs.starts) + np.log(start) + 1 - start, count)[1:]
 
     def fission(self) -> float:
         """How sure the divisions are on average. One whose mother stays put beside a bud counts as false."""

@@ -254,7 +254,8 @@ class TableFrames(Frames):
         self._hold(cells)
 
     def _hold(self, cells: pd.DataFrame) -> None:
-        self._table, self._columns = cells, cells.drop(columns="frame")
+        self._table, self._columns = cells, cells.copy(deep=False)
+        del self._columns["frame"]
         self._starts = [*np.searchsorted(cells["frame"], self.numbers).tolist(), len(cells)]
 
     def drop_smaller(self, min_area: float) -> None:
