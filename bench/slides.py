@@ -17,6 +17,7 @@ import tifffile
 from scipy import ndimage
 from scipy.spatial import KDTree
 
+from bench.data import MissingData
 from bench.harness import Rows, in_fresh_process, peak_memory, scratch
 from bench.slide_cases import Rounds, drifting_volumes, simulate_rounds
 from cellweave import Transform, register
@@ -137,6 +138,8 @@ def _palom(files: list[str], output: Path, settings: str) -> list[float]:
 
 def peer(side: int = 8000) -> Rows:
     """PALOM_PYTHON names the Python of an environment that has palom, which holds NumPy back."""
+    if "PALOM_PYTHON" not in os.environ:
+        raise MissingData("needs palom in the Python that $PALOM_PYTHON names")
 
     def runs(folder: Path, case: Rounds) -> Iterator[tuple[str, Path, Any]]:
         files = list(map(str, case.files))
