@@ -23,6 +23,8 @@ _WORTH_FOLLOWING = 0.04
 _MEMORY = 0.65
 # The share of moves that are first expected to be leaps, and the square of how far those go, in gaps.
 _LEAPS, _LEAP_REACH = 0.03, 6.0
+# The small chances of plain moves to be leaps add up to about so many, which show nothing.
+_STRAY_LEAPS = 0.25
 # The priors of the forecast. A feature at 0 counts only if the sequence shows that it should.
 _MEAN = {"drift": 1.0, "flow": 0.6, "slope": 0.0, "own": 0.1, "rush": 0.6, "inherited": 0.0}
 _LOG_VARIANCE = {"unrest": 0.3, "unlinked": 0.0, "speed": 0.2, "mobility": 0.0}
@@ -67,13 +69,18 @@ class Motion:
             dict.fromkeys([*_MEAN, *log_variance], 0.0) | {"unrest": unrest}, count
         )
         self._beliefs: Beliefs | None = None
-        self.leaps = _LEAPS
+        self.leaps, self._others_leap = _LEAPS, np.full(count, _LEAPS)
         self._forecast()
 
     def fit(self, graph: Graph, beliefs: Beliefs) -> None:
         self._steps = beliefs.move * (1 - graph.measures.get("leap", 0))
-        # The prior is worth 50 moves.
-        self.leaps = float((beliefs.move.sum() - self._steps.sum() + 50 * _LEAPS) / (beliefs.move.sum() + 50))
+        # The opening's candidates hold no leaps, and so cannot tell how common they are.
+        if self._beliefs:
+            leapt = sum_by(graph.source, beliefs.move - self._steps, len(self._everyone))
+            moves = beliefs.move.sum() + 1
+            self.leaps = float(leapt.sum() / moves)
+            # A cell's own leap is left out, or any end and a start nearby would confirm themselves as one.
+            self._others_leap = (leapt.sum() - leapt - _STRAY_LEAPS).clip(0) / moves
         link = (beliefs.link > _WORTH_FOLLOWING).nonzero()[0].astype(np.int32)
         cell = np.append(self._everyone, graph.target.take(link))
         probability = np.append(beliefs.starts + 1e-4, beliefs.link.take(link))
@@ -95,7 +102,8 @@ class Motion:
         arrival, onward, velocity, wider = self._fitted_on if beliefs else self._continuations(graph)
         (cell, link, weight), count = self._arrivals, len(self._everyone)
         density = np.exp(self.student.log_density(self._terms, arrival, velocity, wider))
-        leap = self.leaps * graph.measure("leap density", lambda: _leap_density(graph.measures["offset"]))
+        leap = graph.measure("leap density", lambda: _leap_density(graph.measures["offset"]))
+        leap = leap * self._others_leap.take(graph.source)
         likelihood = sum_by(onward, density * weight.take(arrival), len(graph)) + leap + 1e-30
         graph.measures["leap"] = leap / likelihood
         # Densities are of displacements, which are velocities times the time.
