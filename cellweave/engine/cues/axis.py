@@ -14,6 +14,11 @@ _DIVISION_PRIOR = 1.0
 _ANY_WAY = 0.05
 
 
+def direction_score(ratio: Floats) -> Floats:
+    """From a direction's density over a uniform one, allowing for the share that go any way."""
+    return np.log(_ANY_WAY + (1 - _ANY_WAY) * ratio)
+
+
 class Axis:
     """score = log(det(S)^(-1/2) (u @ S^-1 @ u)^(-d/2)), for a direction u and S = covariance^power
 
@@ -56,7 +61,7 @@ class Axis:
 
     def _log_ratio(self, cell: Indices, shares: Floats, power: float | Floats) -> Floats:
         form = np.einsum("nj,...nj->...n", shares, np.exp(-power * self._logs.take(cell, axis=0)))
-        return np.log(_ANY_WAY + (1 - _ANY_WAY) * form ** (-shares.shape[1] / 2))
+        return direction_score(form ** (-shares.shape[1] / 2))
 
     def _best_power(self, cell: Indices, shares: Floats, probability: Floats, prior: float) -> float:
         rows = (probability > 0.1).nonzero()[0]

@@ -72,6 +72,11 @@ class Motion:
         self.leaps, self._others_leap = _LEAPS, np.full(count, _LEAPS)
         self._forecast()
 
+    @property
+    def expected(self) -> Floats:
+        """Where each cell is forecast to be in the next frame."""
+        return self.jumps.carried + self.velocity * self.timeline.interval[:, None]
+
     def fit(self, graph: Graph, beliefs: Beliefs) -> None:
         self._steps = beliefs.move * (1 - graph.measures.get("leap", 0))
         # The opening's candidates hold no leaps, and so cannot tell how common they are.

@@ -6,6 +6,7 @@ import numpy as np
 
 from cellweave._runtime import helper, kernel
 from cellweave.engine.arrays import Floats, Indices, sample
+from cellweave.engine.cues.axis import direction_score
 from cellweave.engine.graph import Beliefs, Graph, Scores
 from cellweave.engine.regression import SAMPLE
 from cellweave.engine.timeline import Timeline
@@ -29,8 +30,6 @@ from cellweave.engine.vectors import (
 _LOCAL = (0.0, 0.25, 0.5)
 # As if so many divisions had shown no common axis.
 _PRIOR = 10.0
-# The share of divisions that ignore both.
-_ANY_WAY = 0.05
 
 
 class Spindle:
@@ -66,7 +65,7 @@ class Spindle:
         links = graph.source, graph.measures["offset"]
         scatter = self._common, local, self._own, timeline.neighbours
         _angular_density(first, second, *links, *scatter, timeline.trees.trees.axes, ratio)
-        return np.log(_ANY_WAY + (1 - _ANY_WAY) * ratio)
+        return direction_score(ratio)
 
 
 @helper

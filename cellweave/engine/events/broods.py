@@ -63,13 +63,12 @@ class Broods:
 
     def _weigh(self, mother: Indices, cell: Indices) -> Floats:
         """The probability that each `cell` descends from its `mother`."""
-        timeline, motion, daughters = self._timeline, self._start.motion, self._daughters
+        timeline, forecast, daughters = self._timeline, self._start.motion.expected, self._daughters
         frame, count, points = timeline.cells.frame, len(timeline), timeline.points
         log_size = relative_size(timeline)
         size = np.ones(count) if log_size is None else np.exp(log_size)
         total = sum_by(frame, size, frame[-1] + 1)
         grown = size * np.append(total[1:] / total[:-1], 1).take(frame)
-        forecast = motion.jumps.carried + motion.velocity * timeline.interval[:, None]
         family, member = np.append(mother, daughters.source), np.append(cell, daughters.target)
         offered, dimensions = slice(len(cell)), timeline.dimensions
         # The fitted starts include the broods, whose share is taken out below.

@@ -64,8 +64,7 @@ class End(_Fate):
 
     def _outside(self) -> Floats:
         timeline, motion = self.timeline, self.motion
-        ahead = motion.jumps.carried + motion.velocity * timeline.interval[:, None]
-        return timeline.exposure(ahead, np.sqrt(motion.variance) * timeline.interval)
+        return timeline.exposure(motion.expected, np.sqrt(motion.variance) * timeline.interval)
 
     def fit(self, graph: Graph, beliefs: Beliefs) -> None:
         growth = self._size.growth if self._size else 0.0

@@ -63,7 +63,7 @@ class Mender:
         # Outlines err by a few percent of a gap, and of their size, however still the cells are.
         self._variance = motion.variance * timeline.interval**2 + 0.03**2
         self._size_variance = np.inf if area is None else (size.noise**2 if size else 0) + 0.05**2
-        self._step = motion.jumps.carried + motion.velocity * timeline.interval[:, None] - timeline.points
+        self._step = motion.expected - timeline.points
         self._area = np.ones(len(frame)) if area is None else area / (np.median(area) or 1) + 1e-3
         # Each mask's log size over the usual one of its frame, and from that the log odds of two cells.
         self._bulk = np.log(self._area)

@@ -47,7 +47,7 @@ class MotionProposer:
 
     def __call__(self, beliefs: Beliefs | None) -> Graph:
         timeline = self.motion.timeline
-        expected = self.jumps.carried + self.motion.velocity * timeline.interval[:, None]
+        expected = self.motion.expected
         self._search(expected)
         may_end, may_start, gates = self._gates(beliefs)
         graph = self._into_next_frame(expected, gates)
